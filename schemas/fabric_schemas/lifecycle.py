@@ -5,12 +5,14 @@ nothing, which is how log order settles races.
 """
 
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from fabric_schemas.events import Entry, JobEvent, jobs, policy, runs
 from fabric_schemas.model import ServiceName
 from fabric_schemas.reasons import Reason
 from fabric_schemas.reasons.lifecycle import CancelledBy, Impossible, OnHold, Requeued, Starting
+from fabric_schemas.reasons.preflight import Advice
 from fabric_schemas.records import Interval, Job, Phase, Run, Stage
 
 FIRST_BACK_OFF_MS = 1000
@@ -78,16 +80,18 @@ def replay(entries: Iterable[Entry]) -> Job | None:
 
 def _enter(job: Job, phase: Phase, reason: Reason | None = None) -> None:
     last = job.intervals[-1]
-    if last.phase is phase and last.code == (reason.code if reason else None):
+    if last.phase is phase and _goes_on(last, reason, job.updated_ms):
         job.intervals[-1] = Interval(phase, reason, last.start_ms)
-    elif last.phase is phase and last.reason is None and phase in _AWAITING_FIRST_ANSWER:
-        # The moment that a service takes to give its reason belongs to the wait that it explains.
-        if job.updated_ms - last.start_ms <= _PROMPT_ANSWER_MS:
-            job.intervals[-1] = Interval(phase, reason, last.start_ms)
-        else:
-            job.intervals.append(Interval(phase, reason, job.updated_ms))
     else:
         job.intervals.append(Interval(phase, reason, job.updated_ms))
+
+
+def _goes_on(last: Interval, reason: Reason | None, now_ms: int) -> bool:
+    if last.code == (reason.code if reason else None):
+        return True
+    # The moment that a service takes to give its reason belongs to the wait that it explains.
+    is_prompt = now_ms - last.start_ms <= _PROMPT_ANSWER_MS
+    return is_prompt and last.reason is None and last.phase in _AWAITING_FIRST_ANSWER
 
 
 _AWAITING_FIRST_ANSWER = (Phase.QUEUED, Phase.ADMITTED)
@@ -116,7 +120,14 @@ def _finish(job: Job) -> None:
 
 def _accept(job: Job, event: jobs.Accepted, _: Entry) -> None:
     job.accepted, job.request, job.priority = event.spec, None, job.priority or event.spec.priority
+    if event.notes:
+        job.notes += (_advice(event.notes),)
     _queue(job, None)
+
+
+@lru_cache(maxsize=1024)
+def _advice(notes: tuple[str, ...]) -> Advice:
+    return Advice(notes=notes)
 
 
 def _reject(job: Job, event: jobs.Rejected, _: Entry) -> None:
@@ -185,7 +196,12 @@ def _place(job: Job, event: runs.Placed, _: Entry) -> None:
     job.runs += (Run(event.run, event.slots, metered, guaranteed, job.updated_ms),)
     job.stage = Stage.PLACED
     nodes = job.run.nodes
-    _enter(job, job.phase, Starting(node=nodes[0], other_nodes=len(nodes) - 1))
+    _enter(job, job.phase, _starting(nodes[0], len(nodes) - 1))
+
+
+@lru_cache(maxsize=16_384)
+def _starting(node: str, other_nodes: int) -> Starting:
+    return Starting(node=node, other_nodes=other_nodes)
 
 
 _RUN_PHASES: dict[type[JobEvent], Phase] = {

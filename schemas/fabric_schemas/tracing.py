@@ -1,6 +1,7 @@
 """A job's W3C trace context. It derives from the log, so no restart can break a trace."""
 
 import re
+from functools import lru_cache
 from hashlib import blake2b
 
 _TRACEPARENT = re.compile(r"00-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-[0-9a-f]{2}")
@@ -22,5 +23,6 @@ def span_id(job: str, part: str = "") -> str:
     return blake2b(f"{job}/{part}".encode(), digest_size=8).hexdigest()
 
 
+@lru_cache(maxsize=1024)
 def traceparent(job: str, caller_traceparent: str | None) -> str:
     return f"00-{trace_id(job, caller_traceparent)}-{span_id(job)}-01"

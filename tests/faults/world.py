@@ -41,7 +41,7 @@ class Instance(Service):
         self.skew_ms = 0
         self._scheduler = world.scheduler
         settings = SimpleNamespace(store_location="store")
-        super().__init__(name, settings, Connection(world.broker, self.process), State())
+        super().__init__(name, settings, Connection(world.broker, self.process), State.of(name))
         self.lease.holder, self.log = self.process.name, _QUIET
         self.bus.on_write = self._on_write
         self.on_next_write = None

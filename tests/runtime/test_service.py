@@ -142,9 +142,9 @@ async def test_a_snapshot_is_used_only_on_the_log_that_it_was_made_from(settings
         await gateway.bus.api("STREAM.DELETE.FABRIC")
     async with connected("gateway", settings) as gateway:
         await gateway.record(submitted("other"))
-        assert (await snapshots.load(path, gateway.bus)).sequence == 0
+        assert await snapshots.load(path, gateway.bus) is None
         path.write_bytes(b"torn")
-        assert (await snapshots.load(path, gateway.bus)).sequence == 0
+        assert await snapshots.load(path, gateway.bus) is None
 
 
 @pytest.mark.parametrize(

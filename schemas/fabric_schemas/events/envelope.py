@@ -1,12 +1,14 @@
 """An event with its place in the log, and its form on the wire: CloudEvents 1.0 in JSON."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
-from functools import lru_cache
-from typing import Any, cast
+from functools import cache, lru_cache
+from typing import Annotated, Any, Generic, Literal, NotRequired, TypeVar, Union
 
-from pydantic import ValidationError
-from pydantic_core import from_json, to_json
+from pydantic import Field, TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails, to_json
+from typing_extensions import TypedDict
 
 from fabric_schemas.events.base import EVENTS, Event, JobEvent
 from fabric_schemas.model import ServiceName
@@ -14,6 +16,8 @@ from fabric_schemas.units import format_time
 
 CONTENT_TYPE = "application/cloudevents+json"
 _SOURCE = "/fabric/"
+_Type = TypeVar("_Type")
+_Data = TypeVar("_Data")
 
 
 class UnreadableEventError(ValueError):
@@ -35,6 +39,12 @@ class Entry:
     """The person or system that asked for it."""
 
     def to_cloudevent(self) -> dict[str, Any]:
+        return self._around(self.event.model_dump(mode="json"))
+
+    def encode(self) -> bytes:
+        return to_json(self._around(self.event))
+
+    def _around(self, data: object) -> dict[str, Any]:
         envelope = {
             "specversion": "1.0",
             "id": self.id,
@@ -46,12 +56,9 @@ class Entry:
             "traceparent": self.traceparent,
             "epoch": self.epoch or None,
             "actor": self.actor,
-            "data": self.event.model_dump(mode="json"),
+            "data": data,
         }
         return {name: value for name, value in envelope.items() if value is not None}
-
-    def encode(self) -> bytes:
-        return to_json(self.to_cloudevent())
 
 
 @lru_cache(maxsize=16)
@@ -60,27 +67,51 @@ def _time_ms(text: str) -> int:
     return round(datetime.fromisoformat(text).timestamp() * 1000)
 
 
+class _CloudEvent(TypedDict, Generic[_Type, _Data]):
+    type: _Type
+    data: _Data
+    source: str
+    time: str
+    id: str
+    epoch: NotRequired[int]
+    traceparent: NotRequired[str | None]
+    actor: NotRequired[str | None]
+
+
+@cache
+def _reader() -> Callable[[bytes | str], _CloudEvent[str, Event]]:
+    """One validator for every type, which goes from bytes to an event with no dictionary between."""
+    kinds = [_CloudEvent[Literal[name], kind] for name, kind in EVENTS.items()]  # type: ignore[valid-type]
+    any_kind: Any = Annotated[Union[*kinds], Field(discriminator="type")]
+    return TypeAdapter(any_kind).validator.validate_json
+
+
 def decode(payload: bytes | str, sequence: int) -> Entry | None:
     """Read an entry of the log. An event of a type that this release does not know gives None."""
     try:
-        envelope = from_json(payload)
-        kind = EVENTS.get(envelope["type"])
-        if kind is None:
-            return None
+        envelope = _reader()(payload)
         return Entry(
-            kind.__pydantic_validator__.validate_python(envelope["data"]),
-            cast(ServiceName, envelope["source"].removeprefix(_SOURCE)),
+            envelope["data"],
+            envelope["source"].removeprefix(_SOURCE),  # type: ignore[arg-type]
             _time_ms(envelope["time"]),
-            str(envelope["id"]),
+            envelope["id"],
             sequence,
-            int(envelope.get("epoch", 0)),
+            envelope.get("epoch", 0),
             envelope.get("traceparent"),
             envelope.get("actor"),
         )
     except ValidationError as error:
         first = error.errors()[0]
-        raise UnreadableEventError(f"data.{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
-    except KeyError as error:
-        raise UnreadableEventError(f"the CloudEvent has no {error}") from None
+        if first["type"] == "union_tag_invalid":
+            return None
+        raise UnreadableEventError(_in_words(first)) from None
     except (ValueError, TypeError, AttributeError, OverflowError) as error:
         raise UnreadableEventError(f"not a CloudEvent in JSON: {error}") from None
+
+
+def _in_words(error: ErrorDetails) -> str:
+    if error["type"] == "union_tag_not_found":
+        return "the CloudEvent has no 'type'"
+    if not (path := ".".join(map(str, error["loc"][1:]))):
+        return f"not a CloudEvent in JSON: {error['msg']}"
+    return f"the CloudEvent has no '{path}'" if error["type"] == "missing" else f"{path}: {error['msg']}"

@@ -35,6 +35,8 @@ class Accepted(JobEvent):
     kind = "job.accepted"
     writers = ("preflight", "placement")
     spec: JobSpec
+    notes: tuple[str, ...] = ()
+    """What its owner should know of how it was fixed."""
 
 
 class Rejected(JobEvent):

@@ -40,7 +40,8 @@ def dotted(path: KeyPath) -> str:
 
 def printable(text: str, longest: int = 60) -> str:
     """A user's text made fit to repeat: short, on one line, and with no terminal codes."""
-    shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text[:longest])
+    if not (shown := text[:longest]).isprintable():
+        shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in shown)
     return shown + "..." if len(text) > longest else shown
 
 

@@ -135,6 +135,11 @@ def _volume_shorthand(value: Any) -> Any:
     return {"path": value} if isinstance(value, str) else value
 
 
+def _empty(max_length: int | None = None) -> Any:
+    """A mapping's default. pydantic would make a deep copy of a plain one for every job."""
+    return Field(default_factory=dict, max_length=max_length, json_schema_extra={"default": {}})
+
+
 class Source(Section):
     """The code. A run starts in a copy of it."""
 
@@ -181,18 +186,18 @@ class JobFile(Section):
         BeforeValidator(_command, json_schema_input_type=list[str | float | bool] | str),
         AfterValidator(_names_a_program),
     ]
-    params: Annotated[dict[fields.ParamName, _Value], AfterValidator(_distinct_variables)] = Field({})
+    params: Annotated[dict[fields.ParamName, _Value], AfterValidator(_distinct_variables)] = _empty()
     """Each reaches the run as FABRIC_PARAM_<NAME>."""
-    sweep: Annotated[dict[fields.ParamName, _Values], AfterValidator(_distinct_variables)] = Field({})
+    sweep: Annotated[dict[fields.ParamName, _Values], AfterValidator(_distinct_variables)] = _empty()
     """Values to try for each parameter. One job is made for each combination."""
     env: Annotated[
         dict[Annotated[fields.VariableName, AfterValidator(_not_reserved)], Text],
         BeforeValidator(_environment),
-    ] = Field({})
+    ] = _empty()
     secrets: Annotated[tuple[fields.ObjectName, ...], BeforeValidator(listed), Field(max_length=64)] = ()
     """Secrets in the team's Kubernetes namespace. Their keys become variables."""
-    volumes: dict[fields.ObjectName, Annotated[Volume, BeforeValidator(_volume_shorthand)]] = Field(
-        {}, max_length=64
+    volumes: dict[fields.ObjectName, Annotated[Volume, BeforeValidator(_volume_shorthand)]] = _empty(
+        max_length=64
     )
     """PersistentVolumeClaims in the team's Kubernetes namespace, and where to mount each."""
 
@@ -203,13 +208,13 @@ class JobFile(Section):
     topology: Topology = Topology()
     pools: _Words = ()
     """Run only in these pools."""
-    node_labels: dict[Word, Word] = Field({}, max_length=64)
+    node_labels: dict[Word, Word] = _empty(max_length=64)
     """Run only on nodes that have all of these labels."""
     tolerations: _Words = ()
     """The taints that do not keep this job off a node."""
 
-    inputs: dict[fields.Identifier, Annotated[fields.Location, AfterValidator(_earlier_job)]] = Field(
-        {}, max_length=64
+    inputs: dict[fields.Identifier, Annotated[fields.Location, AfterValidator(_earlier_job)]] = _empty(
+        max_length=64
     )
     """A path, a bucket's URL or `job:ID`. Each appears under its name in FABRIC_INPUT_DIR."""
     outputs: fields.Location | None = None
@@ -276,7 +281,7 @@ def _validated(document: Document) -> JobFile:
     except ValidationError:
         job = validate(JobFile, document, _HINTS)
     try:
-        size_bytes = len(job.model_dump_json(exclude_defaults=True))
+        size_bytes = len(job.model_dump_json(exclude_unset=True))
     except ValueError:
         document.refuse("bad_value", "a parameter holds a character that is not valid Unicode")
     if size_bytes > MAX_FILE_BYTES:

@@ -1,6 +1,7 @@
 """Prometheus metrics of the queue: who waits for what, and for how long. No label names a job."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
 
 from prometheus_client import Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily
@@ -22,6 +23,7 @@ WAIT_SECONDS = Histogram(
 )
 ENDED = Counter("fabric_jobs_ended", "Jobs that have ended.", ["outcome"])
 PREEMPTIONS = Counter("fabric_preemptions", "Runs that were stopped for another job.")
+_wait_seconds, _ended = cache(WAIT_SECONDS.labels), cache(ENDED.labels)
 
 
 class QueueMetrics(Collector):
@@ -45,10 +47,10 @@ class QueueMetrics(Collector):
         if before and is_wait(before) and (is_over or _labels(before) != _labels(interval)):
             del self._waiting[_labels(before)][job.id]
             if is_over:
-                WAIT_SECONDS.labels(*_labels(before)).observe((interval.start_ms - before.start_ms) / 1000)
+                _wait_seconds(*_labels(before)).observe((interval.start_ms - before.start_ms) / 1000)
         self._begin(job.id, interval)
         if interval.phase.is_final:
-            ENDED.labels(interval.phase.value).inc()
+            _ended(interval.phase.value).inc()
 
     def _begin(self, job: str, interval: Interval) -> None:
         if is_wait(interval):

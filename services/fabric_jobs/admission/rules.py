@@ -11,8 +11,8 @@ from fabric_jobs.policy.queue import REFILING_EVENTS, WAITING, gives_up_ms
 from fabric_jobs.policy.recall import Recall
 from fabric_jobs.policy.round import Round
 from fabric_jobs.policy.situation import Indexes, Situation
-from fabric_jobs.policy.timers import Timers
 from fabric_jobs.state import State
+from fabric_jobs.state.timers import Timers
 from fabric_schemas.events import Entry, JobEvent, jobs, runs
 from fabric_schemas.events.control import ConfigApplied
 from fabric_schemas.events.policy import Unreserved

@@ -107,7 +107,7 @@ def foretell(situation: Situation, arrivals: list[Ticket], decided: list[JobEven
         job, reason = ticket.job, reasons.get(ticket.job.id)
         if reason is None or isinstance(reason, (*HOPELESS, Preempting)):
             continue
-        if told := forecast.estimate(ticket, forecast.ahead(ticket)):
+        if told := forecast.estimate(ticket):
             yield Estimated(job=job.id, **told._asdict())
             if job.id not in warned:
                 yield from warn_of_deadline(job, told.low_ms)

@@ -145,6 +145,9 @@ class Ledger:
 
     def are_free(self, job: str, claim: Claim, slots: Sequence[Slot]) -> bool:
         """Whether the job could have all of these slots, counting what it holds now as free."""
+        if len(slots) == 1 and job not in self.holdings:
+            node = self.nodes.get(slots[0].node)
+            return node is not None and node.can_take(claim, slots[0])
         changes: list[tuple[NodeState, Claim, Slot, int]] = []
         held_claim, held = self.holdings.get(job, (claim, ()))
         for slot in held:

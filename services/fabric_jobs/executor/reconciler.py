@@ -16,6 +16,7 @@ from fabric_schemas.records import Job, Stage
 LONGEST_PAUSE_S = 30
 # An observation older than this was made while no executor was there to write it, and keeps its own time.
 _STALE_MS = 500
+_CONCERNS = frozenset({NodeRemoved, Placed, StopRequested, CancelRequested, Exited})
 
 
 class Reconciler:
@@ -33,7 +34,8 @@ class Reconciler:
                 await self._backend.serve()
 
     def _observe(self, entry: Entry) -> None:
-        event = entry.event
+        if type(event := entry.event) not in _CONCERNS:
+            return
         if isinstance(event, NodeRemoved):
             for assignment in self._assignments.values():
                 if event.name in assignment.run.nodes:

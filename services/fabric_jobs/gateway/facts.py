@@ -66,7 +66,7 @@ def _listed(job: Job, outcome: str) -> Iterator[Fact]:
 def _ended(job: Job) -> Iterator[Fact]:
     yield "HSET", "ended", job.id, zlib.compress(_RECORD.dump_json(job, exclude_defaults=True), 1)
     yield from _listed(job, job.phase.value)
-    account = to_json(account_of(job, job.since_ms))
+    account = to_json(account_of(job, job.since_ms)).decode()
     for day in Period(job.submitted_ms, job.since_ms).days:
         yield "HSET", f"accounts/{job.team}/{day}", job.id, account
         yield "ZADD", "accounts", day, f"{job.team}/{day}"

@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 from collections import defaultdict
 from collections.abc import AsyncIterator
-from itertools import islice
+from functools import lru_cache
+from itertools import count, islice
 from typing import Any, NamedTuple
 
 from nats import errors
@@ -27,6 +28,8 @@ from fabric_schemas.files.job import JobFile, validate_job
 REQUEST_TYPE = "fabric.job.requested.v1"
 
 _BATCH = 500
+_READ_IN_A_ROW = 32
+"""Then the writing has a turn, so that NATS stores one part of a burst while the next is read."""
 _SLOW_AT_ONCE = 100
 _BINARY_PREFIX = "ce-"
 _DRAIN_S = 5
@@ -64,8 +67,11 @@ class _Intake:
         self._ready: asyncio.Queue[_Request] = asyncio.Queue(_BATCH)
         self._slow: set[asyncio.Task[None]] = set()
         self._newest = 0
+        self._received = count(1)
 
     async def receive(self, message: Msg) -> None:
+        if next(self._received) % _READ_IN_A_ROW == 0:
+            await asyncio.sleep(0)
         try:
             event, job = _read(message)
         except Exception as error:
@@ -98,8 +104,7 @@ class _Intake:
                 self._ready.task_done()
 
     async def _enqueue(self, message: Msg, event: dict[str, Any], job: JobFile) -> None:
-        teams = (str(job.team),)
-        caller = Caller(name=f"nats:{printable(event['source'], 200)}", submits_to=teams, reads=teams)
+        caller = _caller(printable(event["source"], 200), str(job.team))
         traceparent = str(event.get("traceparent") or (message.headers or {}).get("traceparent"))
         try:
             key = f"{event['source']}\0{event['id']}"
@@ -144,6 +149,11 @@ class _Intake:
         if message.reply.startswith("_INBOX."):
             with contextlib.suppress(errors.Error):
                 await self._gateway.bus.client.publish(message.reply, to_json(answer), headers=headers)
+
+
+@lru_cache(maxsize=1024)
+def _caller(source: str, team: str) -> Caller:
+    return Caller(name=f"nats:{source}", submits_to=(team,), reads=(team,))
 
 
 def _read(message: Msg) -> tuple[dict[str, Any], JobFile]:

@@ -7,6 +7,7 @@ from hashlib import blake2b
 from typing import Any, NamedTuple
 
 import structlog
+from pydantic_core import to_json
 from redis.asyncio import Redis
 from redis.asyncio.client import Pipeline
 from redis.exceptions import RedisError
@@ -35,7 +36,8 @@ _WRITE = """
 local prefix, after, through, anchor = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4]
 local position = tonumber(redis.call('HGET', KEYS[1], 'position') or 0)
 if position < after or position >= through then return position end
-for i = 5, #ARGV, 4 do redis.call(ARGV[i], prefix .. ARGV[i + 1], ARGV[i + 2], ARGV[i + 3]) end
+for _, fact in ipairs(cjson.decode(ARGV[5])) do redis.call(fact[1], prefix .. fact[2], fact[3], fact[4]) end
+for i = 6, #ARGV, 4 do redis.call(ARGV[i], prefix .. ARGV[i + 1], ARGV[i + 2], ARGV[i + 3]) end
 redis.call('HSET', KEYS[1], 'position', ARGV[3])
 if anchor ~= '' then redis.call('HSET', KEYS[1], 'anchor', anchor) end
 return through
@@ -46,6 +48,12 @@ class _Noted(NamedTuple):
     sequence: int
     id: str
     facts: list[Fact]
+
+
+def _packed(facts: list[Fact]) -> list[str | bytes | int]:
+    """redis-py packs each word slowly, so all facts but those with bytes travel as one word of JSON."""
+    text = to_json([fact for fact in facts if not isinstance(fact[3], bytes)])
+    return [text, *(word for fact in facts if isinstance(fact[3], bytes) for word in fact)]
 
 
 class _Unwritten:
@@ -144,7 +152,7 @@ class Projector:
             is_last = len(batch) == len(unwritten.entries)
             through = max(unwritten.state.sequence, unwritten.after) if is_last else batch[-1].sequence
             anchor = f"{batch[-1].sequence} {batch[-1].id}" if batch else ""
-            words = [word for noted in batch for fact in noted.facts for word in fact]
+            words = _packed([fact for noted in batch for fact in noted.facts])
             position: int = await self._script(
                 [f"{self.prefix}meta"], [self.prefix, unwritten.after, through, anchor, *words]
             )
@@ -162,7 +170,7 @@ class Projector:
         log.info("view_replaying", position=position, until=self._live.after)
         service = self._service
         snapshot = await snapshots.load(service.settings.state / "snapshots" / "gateway.pickle", service.bus)
-        replayed = _Unwritten(snapshot if snapshot.sequence <= position else State(), position)
+        replayed = _Unwritten(snapshot if snapshot and snapshot.sequence <= position else State(), position)
         del snapshot
         following = asyncio.create_task(service.follow(replayed.state, replayed.note))
         try:

@@ -1,7 +1,6 @@
 """From a request to `job.submitted`. HTTP and NATS both come this way."""
 
 import secrets
-from base64 import b32encode
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -19,8 +18,8 @@ from fabric_schemas.files.sweeps import expand_sweep
 from fabric_schemas.records import Phase
 
 # 70 bits, in Crockford's alphabet, which has no letter that looks like a digit.
-_ID_LENGTH = 14
-_CROCKFORD = bytes.maketrans(b"ABCDEFGHIJKLMNOPQRSTUVWXYZ234567", b"0123456789abcdefghjkmnpqrstvwxyz")
+_ID_SHIFTS = range(75, 5, -5)
+_CROCKFORD = "0123456789abcdefghjkmnpqrstvwxyz"
 _PRECEDENCE = (*(phase for phase in Phase if phase is not Phase.SUCCEEDED), Phase.SUCCEEDED)
 _INTERPRETERS = ("python", "python3", "sh", "bash", "torchrun")
 
@@ -43,7 +42,8 @@ class Draft(NamedTuple):
 def new_id(team: str, key: str | None) -> str:
     """The same key in the same team gives the same id, so the fold itself drops a resend."""
     name = f"{team}\0{key or secrets.token_hex(16)}".encode(errors="surrogatepass")
-    return b32encode(blake2b(name, digest_size=10).digest()).translate(_CROCKFORD)[:_ID_LENGTH].decode()
+    bits = int.from_bytes(blake2b(name, digest_size=10).digest())
+    return "".join([_CROCKFORD[bits >> shift & 31] for shift in _ID_SHIFTS])
 
 
 def phase_of(state: State, job: str) -> Phase:

@@ -62,8 +62,9 @@ class Supervisor:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                # Ctrl-C reaches only the supervisor, which then stops the parts in order.
-                start_new_session=True,
+                # Ctrl-C reaches only the supervisor, which then stops the parts in order. They stay in one
+                # session, since Linux weighs priorities only within a session.
+                process_group=0,
                 preexec_fn=_end_with_parent,
             )
         self._children[part.name] = _Child(part, process, time.monotonic(), quick_exits)

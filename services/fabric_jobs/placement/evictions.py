@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fabric_jobs.capacity.node_state import NodeState
 from fabric_jobs.state import State
 from fabric_schemas.claim import Slot
-from fabric_schemas.events import Entry, Event
+from fabric_schemas.events import Entry, Event, JobEvent
 from fabric_schemas.events.control import ConfigApplied
 from fabric_schemas.events.fences import FenceLapsed, FenceProbed
 from fabric_schemas.events.jobs import Noted
@@ -22,6 +22,8 @@ class EvictionRules:
 
     def observe(self, state: State, entry: Entry) -> None:
         event = entry.event
+        if isinstance(event, JobEvent):
+            return
         if isinstance(event, NodeReported):
             self._changed[event.node.name] = None
         elif isinstance(event, NodeCordoned):

@@ -10,7 +10,7 @@ from fabric_jobs.policy.estimates import HOPELESS, Forecast
 from fabric_jobs.policy.growth import hold_orders, supplier
 from fabric_jobs.policy.obstacles import awaiting, obstacle
 from fabric_jobs.policy.order import Order
-from fabric_jobs.policy.queue import WAITING, Lane, Ticket
+from fabric_jobs.policy.queue import WAITING, Ticket
 from fabric_jobs.policy.remedies import sooner, what_frees
 from fabric_jobs.policy.situation import Indexes, Situation
 from fabric_jobs.state import State
@@ -66,7 +66,7 @@ class Advisor:
             if ticket is None:
                 return self._outlook_aside(situation, job).estimate
             forecast = self._forecast_of(situation)
-            return self._timed(situation, ticket, forecast, forecast.ahead(ticket)).estimate
+            return self._timing(situation, ticket, forecast).estimate
 
     def outlook(self, job: Job, now_ms: int) -> Outlook:
         with self.at(now_ms) as situation:
@@ -110,26 +110,31 @@ class Advisor:
         return found
 
     def _outlook(self, situation: Situation, ticket: Ticket, forecast: Forecast) -> Outlook:
-        ahead = forecast.ahead(ticket)
-        timed = self._timed(situation, ticket, forecast, ahead)
-        if ticket.job.stage is not Stage.QUEUED or (reason := self._obstacle(situation, ticket)) is None:
+        if ticket.job.stage is Stage.NEEDS_MACHINES:
+            return self._supplied(ticket.job, situation.now_ms).model_copy(update={"ahead": 0})
+        reason = self._obstacle(situation, ticket)
+        timed = self._timed(situation, ticket, forecast, reason)
+        if reason is None:
             return timed.model_copy(update={"ahead": 0})
+        ahead = forecast.ahead(ticket)
         frees, changes = what_frees(situation, ticket, reason), tuple(sooner(situation, ticket))
         return timed.model_copy(update={"ahead": sum(ahead.values()), "frees": frees, "sooner": changes})
 
+    def _timing(self, situation: Situation, ticket: Ticket, forecast: Forecast) -> Outlook:
+        if ticket.job.stage is Stage.NEEDS_MACHINES:
+            return self._supplied(ticket.job, situation.now_ms)
+        return self._timed(situation, ticket, forecast, self._obstacle(situation, ticket))
+
     def _timed(
-        self, situation: Situation, ticket: Ticket, forecast: Forecast, ahead: dict[Lane, int]
+        self, situation: Situation, ticket: Ticket, forecast: Forecast, reason: Reason | None
     ) -> Outlook:
         job, now_ms = ticket.job, situation.now_ms
-        if job.stage is Stage.NEEDS_MACHINES:
-            return self._supplied(job, now_ms)
-        reason = self._obstacle(situation, ticket)
         if reason is None and not isinstance(job.reason, QuotaKept):
             if not situation.has_room(ticket) and supplier(situation, ticket, []):
                 return self._supplied(job, now_ms)
             return Outlook(estimate=StartEstimate(low=now_ms, likely=now_ms, high=now_ms))
         hopeless = isinstance(reason, HOPELESS)
-        if hopeless or (told := forecast.estimate(ticket, ahead)) is None:
+        if hopeless or (told := forecast.estimate(ticket)) is None:
             return Outlook(no_estimate=_NEEDS_OPERATOR)
         return Outlook(estimate=StartEstimate(low=told.low_ms, likely=told.likely_ms, high=told.high_ms))
 
@@ -159,6 +164,6 @@ class Advisor:
             return Outlook(no_estimate=f"it joins the queue, with its age, only after {names}")
         ticket = situation.queue.ticket_for(job, situation.now_ms)
         forecast = Forecast(situation, Order(situation, ticket))
-        outlook = self._timed(situation, ticket, forecast, forecast.ahead(ticket))
+        outlook = self._timing(situation, ticket, forecast)
         later = outlook.estimate and {name: max(time, job.not_before_ms) for name, time in outlook.estimate}
         return Outlook(estimate=StartEstimate(**later)) if later else outlook

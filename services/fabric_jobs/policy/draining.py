@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Loads = NDArray[np.float64]
 """An amount for each of `TIMES_MS`."""
@@ -19,7 +19,7 @@ _FREE_FOR = np.where(_AT < _SPAN, _AT * _AT / (2 * _SPAN), _AT - _SPAN / 2)
 _HELD_FOR = np.minimum(_SPAN, _AT / 2)
 
 
-def binned(spans_ms: Sequence[float], amounts: Sequence[float]) -> Loads:
+def binned(spans_ms: ArrayLike, amounts: Sequence[float]) -> Loads:
     steps = np.log2(np.maximum(np.array(spans_ms, float), _FIRST_MS) / _FIRST_MS) * _STEPS_PER_DOUBLING
     bins = np.minimum(steps.round(), len(TIMES_MS) - 1).astype(np.intp)
     return np.bincount(bins, np.array(amounts, float), len(TIMES_MS)).astype(float)

@@ -46,6 +46,16 @@ class Shortfall(NamedTuple):
         return holding.team in self.teams and in_class and (holding.firm or not self.firm_only)
 
 
+class _Promises(NamedTuple):
+    """Of one resource, over the whole fleet."""
+
+    revision: int
+    """Of the usage that they were worked out from."""
+    spoken_for: int
+    firm: int
+    beyond_guarantee: frozenset[str]
+
+
 class Entitlements:
     """Of one operator's file."""
 
@@ -71,12 +81,13 @@ class Entitlements:
         self.by_model = any("/" in resource for quota in quotas for resource in quota)
         self.bind = any(quotas) or any(team.budget for team in config.teams.values())
         """Whether anything is limited or promised at all."""
+        self._promises: dict[str, _Promises] = {}
 
     def held(self, account: Account, resource: str) -> int:
-        return sum(amount_of(self._usage.of(team).held, resource) for team in account.teams)
+        return sum([amount_of(self._usage.of(team).held, resource) for team in account.teams])
 
     def firmly_held(self, account: Account, resource: str) -> int:
-        return sum(amount_of(self._usage.of(team).firm, resource) for team in account.teams)
+        return sum([amount_of(self._usage.of(team).firm, resource) for team in account.teams])
 
     def over_limit(self, team: str, priority: str, amounts: Amounts) -> Shortfall | None:
         for account in self.chains.get(team, ()):
@@ -126,19 +137,13 @@ class Entitlements:
             own = sum(self._unused(account, resource) for account in chain)
             if needed <= own:
                 continue
-            spoken_for = sum(self._spoken_for(account, resource) for account in self.top)
-            firm = sum(self.firmly_held(account, resource) for account in self.top)
+            _, spoken_for, firm, beyond_guarantee = self._promises_of(resource)
             available = own + max(0, amount_of(capacity, resource) - spoken_for)
             # With no idle guarantee but its own, what the job lacks is room, and placement says so better.
             if needed > available and spoken_for - firm > own:
                 reason = PromisedToOthers(team=team, resource=resource, available=available, needed=needed)
-                return Shortfall(
-                    reason,
-                    resource,
-                    needed - available,
-                    self._beyond_guarantee(team, resource),
-                    firm_only=True,
-                )
+                teams = tuple(name for name in self.chains if name == team or name in beyond_guarantee)
+                return Shortfall(reason, resource, needed - available, teams, firm_only=True)
         return None
 
     def is_inside(self, team: str, amounts: Amounts) -> bool:
@@ -183,12 +188,18 @@ class Entitlements:
     def _unused(self, account: Account, resource: str) -> int:
         return max(0, account.guaranteed.get(resource, 0) - self._taken(account, resource))
 
-    def _beyond_guarantee(self, team: str, resource: str) -> tuple[str, ...]:
-        return tuple(
-            name
-            for name, (own, *_) in self.chains.items()
-            if name == team or self.firmly_held(own, resource) > own.guaranteed.get(resource, 0)
-        )
+    def _promises_of(self, resource: str) -> _Promises:
+        known = self._promises.get(resource)
+        if known is None or known.revision != self._usage.revision:
+            firm = {name: amount_of(self._usage.of(name).firm, resource) for name in self.chains}
+            beyond = (name for name in firm if firm[name] > self.chains[name][0].guaranteed.get(resource, 0))
+            known = self._promises[resource] = _Promises(
+                self._usage.revision,
+                sum(self._spoken_for(account, resource) for account in self.top),
+                sum(firm.values()),
+                frozenset(beyond),
+            )
+        return known
 
 
 def period_of(budget: Budget, now_ms: int) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Iterable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -43,12 +44,16 @@ class Forecast:
 
     def __init__(self, situation: Situation, order: Order) -> None:
         self._situation, self._order, self._state = situation, order, situation.state
+        self._expected_ms = cache(self._state.history.expected_ms)
         self._pools: dict[Lane, frozenset[str]] = {}
+        self._ahead: dict[Ticket, dict[Lane, int]] = {}
         self._running: dict[tuple[frozenset[str], str], draining.Loads] = {}
 
     def ahead(self, ticket: Ticket) -> dict[Lane, int]:
         """By lane, how many jobs the policy takes first among those that could take its room or its quota."""
-        key_of, pools, counts = self._order.key, self._pools_of(ticket), {}
+        if ticket in self._ahead:
+            return self._ahead[ticket]
+        key_of, pools, counts = self._order.key, self._pools_of(ticket), self._ahead.setdefault(ticket, {})
         key = key_of(ticket)
         for lane in self._situation.queue.lanes():
             tickets = lane.by_turn
@@ -56,10 +61,10 @@ class Forecast:
                 counts[lane] = bisect_left(tickets, key, key=key_of)
         return counts
 
-    def estimate(self, ticket: Ticket, ahead: dict[Lane, int]) -> Estimate | None:
+    def estimate(self, ticket: Ticket) -> Estimate | None:
         """None if no job's end would let it start."""
         situation, now_ms = self._situation, self._situation.now_ms
-        routes = situation.routes(ticket)
+        routes, ahead = situation.routes(ticket), self.ahead(ticket)
         shortfall = situation.shortfall(ticket, routes[0])
         earliest_ms, basis_ms = now_ms, self._wait_for_room_ms(ticket, ahead)
         if shortfall and isinstance(shortfall.reason, BudgetSpent):
@@ -92,16 +97,10 @@ class Forecast:
         return self._pools[ticket.lane]
 
     def _wait_for_room_ms(self, ticket: Ticket, ahead: dict[Lane, int]) -> float:
-        state, pools = self._state, self._pools_of(ticket)
+        pools = self._pools_of(ticket)
         resource = GPU if ticket.lane.amounts[GPU] else CPU
         if (pools, resource) not in self._running:
-            nodes, rooms = state.ledger.nodes, state.ledger.holdings
-            there = (
-                holding
-                for job, holding in state.usage.holdings.items()
-                if (slots := rooms[job][1]) and (node := nodes.get(slots[0].node)) and node.node.pool in pools
-            )
-            self._running[pools, resource] = self._remaining(there, resource)
+            self._running[pools, resource] = self._remaining(self._held_in(pools), resource)
         unlimited = {lane: count for lane, count in ahead.items() if not self._is_short_of_quota(lane)}
         free = self._free(ticket, pools, resource)
         work = self._work(unlimited, resource)
@@ -109,6 +108,13 @@ class Forecast:
         if not unlimited and self._situation.room(ticket, self._situation.routes(ticket)[0]):
             return 0
         return draining.wait_ms(self._running[pools, resource], work, min(free, needed / 2), needed)
+
+    def _held_in(self, pools: frozenset[str]) -> Iterable[Holding]:
+        ledger, holdings = self._state.ledger, self._state.usage.holdings
+        if pools.issuperset(self._situation.fleet.pools):
+            return holdings.values()
+        names = {name for name, node in ledger.nodes.items() if node.node.pool in pools}
+        return (each for job, each in holdings.items() if ledger.holdings[job][1][0].node in names)
 
     def _is_short_of_quota(self, lane: Lane) -> bool:
         head = lane.by_turn[0]
@@ -140,20 +146,17 @@ class Forecast:
 
     def _remaining(self, holdings: Iterable[Holding], resource: str) -> draining.Loads:
         """A run ends at any moment within twice its expected length, or the rest of its timeout."""
-        jobs, history, now_ms = self._state.jobs, self._state.history, self._situation.now_ms
-        spans, amounts = [], []
-        for holding in holdings:
-            spans.append(
-                min(holding.ends_ms - now_ms, 2 * history.expected_ms(jobs[holding.job].spec.timeout_ms))
-            )
-            amounts.append(amount_of(holding.amounts, resource))
-        return draining.binned(spans, amounts)
+        held = list(holdings)
+        left_ms = np.array([each.ends_ms for each in held], float) - self._situation.now_ms
+        expected_ms = np.array([self._expected_ms(each.timeout_ms) for each in held], float)
+        amounts = [amount_of(each.amounts, resource) for each in held]
+        return draining.binned(np.minimum(left_ms, 2 * expected_ms), amounts)
 
     def _work(self, ahead: dict[Lane, int], resource: str) -> draining.Loads:
         spans, amounts = [], []
         for lane, count in ahead.items():
             samples = lane.by_turn[: count : -(-count // _SAMPLES_OF_A_LANE)]
-            spans += [self._state.history.expected_ms(each.job.spec.timeout_ms) for each in samples]
+            spans += [self._expected_ms(each.timeout_ms) for each in samples]
             amounts += [amount_of(lane.amounts, resource) * count / len(samples)] * len(samples)
         return draining.binned(spans, amounts)
 

@@ -1,7 +1,7 @@
 """The fleet as the policy counts it: its size, its GPU models, and the pools that a job may use."""
 
 from collections import Counter, defaultdict
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from fabric_jobs.policy.permissions import closed_pools
@@ -32,6 +32,7 @@ class Fleet:
         self._state = state
         self.config = state.config
         self.revision = state.ledger.revision
+        self.rank = cache(self.config.policy.rank_of)
         self._has_closed_pools = any(pool.on_demand or pool.work != "any" for pool in self.config.pools)
 
     def is_current(self) -> bool:

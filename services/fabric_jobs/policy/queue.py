@@ -10,8 +10,8 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from fabric_jobs.capacity.terms import terms_of
-from fabric_jobs.policy.timers import Timers
 from fabric_jobs.state import State
+from fabric_jobs.state.timers import Timers
 from fabric_jobs.state.usage import amounts_for, load_of, waiting_since_ms
 from fabric_schemas.claim import WHOLE_GPU
 from fabric_schemas.config.policy import Policy

@@ -35,6 +35,8 @@ class Round:
         self._kept: dict[str, Reserved] = {}
         self._reserving: dict[tuple[object, str], int] = {}
         """By band and pool, the blocked jobs that have had their chance to reserve."""
+        self._full_bands: set[object] = set()
+        """Those that have had their chances in every pool."""
         self._kept_quotas = KeptQuotas(situation)
         self._roomless: list[Lane] = []
         self._widest_milli = self._state.ledger.widest_milli()
@@ -49,14 +51,13 @@ class Round:
         lanes = list(self._lanes() if only is None else only)
         reserving = [tickets[job] for job in self._standing if job in tickets]
         walk = Walk(self._key, lanes, reserving)
+        can_grow = bool(self._state.machines.supply.offers)
         for ticket in walk:
             if self._serve(ticket):
                 walk.go_on(ticket.lane)
-            elif ticket.lane.least_milli > self._widest_milli and not self._state.machines.supply.offers:
-                continue
-            else:
+            elif can_grow or ticket.lane.least_milli <= self._widest_milli:
                 walk.go_on_with_shorter(ticket)
-        if self._state.machines.supply.offers or self._state.in_stage[Stage.NEEDS_MACHINES]:
+        if can_grow or self._state.in_stage[Stage.NEEDS_MACHINES]:
             for event in admit_without_room(self._situation, self._order, self._roomless, self.admitted):
                 self.events.append(event)
                 self.admitted.add(event.job)
@@ -198,11 +199,11 @@ class Round:
     def _reserve(self, ticket: Ticket, route: Route) -> None:
         situation, job = self._situation, ticket.job
         band, most = self._order.standing(ticket).band, situation.policy.reservations
-        if all(self._reserving.get((band, pool), 0) >= most for pool in situation.fleet.pools):
+        if band in self._full_bands or not self._needs_reservation(ticket):
             return
         suitable = situation.fleet.suitable_pools(ticket.lane, route)
         pools = {pool for pool in suitable if self._reserving.get((band, pool), 0) < most}
-        if not pools or not self._needs_reservation(ticket):
+        if not pools:
             return
         booked, reservation = situation.calendar.bookings, self._standing.get(job.id)
         if reservation and (reservation.victims or any(slot.node in booked for slot in reservation.slots)):
@@ -222,6 +223,8 @@ class Round:
             pools = {self._state.ledger.nodes[slot.node].node.pool for slot in reservation.slots}
         for pool in pools:
             self._reserving[band, pool] = self._reserving.get((band, pool), 0) + 1
+        if all(self._reserving.get((band, pool), 0) >= most for pool in situation.fleet.pools):
+            self._full_bands.add(band)
 
     def _needs_reservation(self, ticket: Ticket) -> bool:
         job, lane = ticket.job, ticket.lane

@@ -250,9 +250,8 @@ class _Examination:
         return await self._look("bad_dependency", f"job {job}", look, key=self._request.job)
 
     async def _dry_run(self, pools: tuple[str, ...]) -> None:
-        question = DryRunQuestion(job=self._request.job, team=self._team, spec=self._spec, pools=pools)
-
         async def look() -> DryRunAnswer:
+            question = DryRunQuestion(job=self._request.job, team=self._team, spec=self._spec, pools=pools)
             try:
                 answer = await self._tools.service.ask(
                     "executor", "dry_run", question, DryRunAnswer, _DRY_RUN_TIMEOUT_S

@@ -29,7 +29,7 @@ class Rechecks:
     def observe(self, state: State, entry: Entry) -> None:
         # It may have been judged, or have been running, while the fleet changed.
         job = state.jobs.get(entry.event.job) if isinstance(entry.event, JobEvent) else None
-        if job and (job.stage is Stage.QUEUED or job.notes):
+        if job and (job.stage is Stage.QUEUED or _told(job)):
             self._due[job.id] = None
 
     def decide(self, state: State, now_ms: int) -> Sequence[Event]:
@@ -55,10 +55,16 @@ class Rechecks:
             problems = verdict.problems
         elif job.stage is Stage.DONE:
             return None
-        told = next((note.problems for note in job.notes if isinstance(note, PossibilityChanged)), ())
         # Only a change of kind is news, or a fleet that shrinks node by node would flood the log.
-        changed = {problem.code for problem in problems} != {problem.code for problem in told}
+        changed = {problem.code for problem in problems} != {problem.code for problem in _told(job)}
         return PossibilityChanged(problems=problems) if changed else None
+
+
+def _told(job: Job) -> tuple[Problem, ...]:
+    for note in job.notes:
+        if isinstance(note, PossibilityChanged):
+            return note.problems
+    return ()
 
 
 async def what_if(service: Service, question: WhatIfQuestion) -> WhatIfAnswer:

@@ -20,9 +20,9 @@ from fabric_jobs.runtime import settings
 from fabric_jobs.runtime.main import run_service
 from fabric_jobs.runtime.service import Service
 from fabric_schemas.events import Entry, Event
-from fabric_schemas.events.jobs import Accepted, Noted, Rejected, Submitted, Waiting
+from fabric_schemas.events.jobs import Accepted, Rejected, Submitted, Waiting
 from fabric_schemas.problems import CheckAnswer, CheckQuestion, WhatIfQuestion
-from fabric_schemas.reasons.preflight import Advice, CheckUnavailable, StillChecking
+from fabric_schemas.reasons.preflight import CheckUnavailable, StillChecking
 from fabric_schemas.records import Job, Stage
 from fabric_schemas.units import MINUTE_MS, SECOND_MS, Duration
 
@@ -146,8 +146,7 @@ def _decide(job: Job, found: Findings) -> list[Event]:
     if found.problems:
         return [Rejected(job=job.id, problems=tuple(found.problems))]
     if found.spec:
-        notes = [Noted(job=job.id, reason=Advice(notes=tuple(found.notes)))] if found.notes else []
-        return [*notes, Accepted(job=job.id, spec=found.spec)]
+        return [Accepted(job=job.id, spec=found.spec, notes=tuple(found.notes))]
     reason = found.unavailable[0]
     # The wording of one outage varies from try to try, which is not worth an event.
     said = isinstance(job.reason, CheckUnavailable) and job.reason.subject == reason.subject

@@ -47,7 +47,9 @@ class _Copy(NamedTuple):
 
 def publish(publication: Publication, staging: Store, results: Store, check: Callable[[], None]) -> Manifest:
     """Copy and verify every file, and then write the manifest. `check` raises to give up."""
-    if done := _already_published(publication, results):
+    # With nothing staged, every publisher writes the same manifest.
+    uses_staging = not all(run.left_nothing for run in publication.runs)
+    if uses_staging and (done := _already_published(publication, results)):
         return done
     manifest, copies = _plan(publication, staging)
     present = {}
@@ -71,7 +73,7 @@ def publish(publication: Publication, staging: Store, results: Store, check: Cal
 
     transfer_each(copies, lambda item: item.file.size_bytes, copy)
     # A publisher that was paused may have planned from a staging area that its successor had cleared.
-    if done := _already_published(publication, results):
+    if uses_staging and (done := _already_published(publication, results)):
         return done
     check()
     if copies:

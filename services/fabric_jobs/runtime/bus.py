@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import ssl
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import structlog
@@ -57,6 +57,26 @@ class Extent(NamedTuple):
     last: int
 
 
+class _Batch:
+    """Messages that were written together, and what the log has answered to each."""
+
+    __slots__ = ("answered", "answers", "size")
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.answers: dict[int, bytes] = {}
+        self.answered: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    def take(self, index: int, answer: bytes) -> None:
+        self.answers[index] = answer
+        if len(self.answers) == self.size:
+            self.stop_waiting()
+
+    def stop_waiting(self) -> None:
+        if not self.answered.done():
+            self.answered.set_result(None)
+
+
 class Bus:
     def __init__(self, client: Connection, archive: Archive) -> None:
         self.client = client
@@ -64,6 +84,8 @@ class Bus:
         self._inbox = client.new_inbox()
         self._tickets = itertools.count()
         self._unanswered: dict[str, asyncio.Future[Msg | None]] = {}
+        """By reply subject. The reply is None if the connection breaks first."""
+        self._batches: dict[int, _Batch] = {}
 
     @classmethod
     async def connect(cls, settings: Settings, user: str, *, patient: bool = True) -> Self:
@@ -117,6 +139,8 @@ class Bus:
             connecting.cancel()
         bus = cls(client, archive)
         await client.subscribe(f"{bus._inbox}.*", cb=bus._receive)
+        acknowledgements = await client.subscribe(f"{bus._inbox}.*.*", cb=bus._receive_acknowledgement)
+        client.add_shortcut(acknowledgements, bus._acknowledge)
         return bus
 
     async def aclose(self) -> None:
@@ -148,7 +172,7 @@ class Bus:
             reply = await self.request(f"$JS.API.{call}", body, timeout_s)
         except errors.Error as error:
             raise LogUnavailable(f"JetStream does not answer ({error})") from None
-        return _checked(reply)
+        return _checked(reply.data)
 
     async def extent(self, timeout_s: float = ANSWER_TIMEOUT_S) -> Extent:
         info = await self.api(f"STREAM.INFO.{subjects.STREAM}", timeout_s=timeout_s)
@@ -163,45 +187,51 @@ class Bus:
         for message in messages:
             if len(message.payload) + 256 > self.client.max_payload:
                 raise EventTooLarge(f"an event of {len(message.payload)} bytes is too large for NATS")
+        if not messages:
+            return []
+        ticket = next(self._tickets)
+        batch = self._batches[ticket] = _Batch(len(messages))
         try:
-            with self._awaiting(len(messages)) as replies:
-                async with asyncio.timeout(ANSWER_TIMEOUT_S):
-                    for message, inbox in zip(messages, replies, strict=True):
-                        headers = {"Nats-Msg-Id": message.id, "Content-Type": CONTENT_TYPE}
-                        await self.client.publish(message.subject, message.payload, inbox, headers)
-                    return [_checked(await reply)["seq"] for reply in replies.values()]
+            async with asyncio.timeout(ANSWER_TIMEOUT_S):
+                for index, (subject, message_id, payload) in enumerate(messages):
+                    headers = {"Nats-Msg-Id": message_id, "Content-Type": CONTENT_TYPE}
+                    await self.client.publish(subject, payload, f"{self._inbox}.{ticket}.{index}", headers)
+                await batch.answered
         except (TimeoutError, errors.Error) as error:
             raise LogUnavailable(f"the log did not confirm a write ({str(error) or 'timed out'})") from None
+        finally:
+            del self._batches[ticket]
+        return [_checked(batch.answers.get(index))["seq"] for index in range(batch.size)]
 
     async def request(self, subject: str, payload: bytes, timeout_s: float) -> Msg:
         """As nats-py's, which on Python 3.11 can swallow a cancellation and so hang a shutdown."""
         if not self.client.is_connected:
             raise errors.ConnectionReconnectingError
-        with self._awaiting(1) as replies:
-            [(inbox, answered)] = replies.items()
-            try:
-                async with asyncio.timeout(timeout_s):
-                    await self.client.publish(subject, payload, inbox)
-                    reply = await answered
-            except TimeoutError:
-                raise errors.TimeoutError from None
+        inbox = f"{self._inbox}.{next(self._tickets)}"
+        answered: asyncio.Future[Msg | None] = asyncio.get_running_loop().create_future()
+        self._unanswered[inbox] = answered
+        try:
+            async with asyncio.timeout(timeout_s):
+                await self.client.publish(subject, payload, inbox)
+                reply = await answered
+        except TimeoutError:
+            raise errors.TimeoutError from None
+        finally:
+            del self._unanswered[inbox]
         if reply is None:
             raise errors.ConnectionReconnectingError
         if reply.headers and reply.headers.get("Status") == "503":
             raise errors.NoRespondersError
         return reply
 
-    @contextlib.contextmanager
-    def _awaiting(self, count: int) -> Iterator[dict[str, asyncio.Future[Msg | None]]]:
-        """Reply subjects, each with its future reply. That is None if the connection breaks first."""
-        loop = asyncio.get_running_loop()
-        replies = {f"{self._inbox}.{next(self._tickets)}": loop.create_future() for _ in range(count)}
-        self._unanswered.update(replies)
-        try:
-            yield replies
-        finally:
-            for inbox in replies:
-                del self._unanswered[inbox]
+    def _acknowledge(self, subject: bytes, _reply: bytes, answer: bytes) -> bool:
+        _, ticket, index = subject.rsplit(b".", 2)
+        if ticket.isdigit() and index.isdigit() and (batch := self._batches.get(int(ticket))):
+            batch.take(int(index), answer)
+        return True
+
+    async def _receive_acknowledgement(self, message: Msg) -> None:
+        self._acknowledge(message.subject.encode(), b"", message.data)
 
     async def _receive(self, reply: Msg) -> None:
         answered = self._unanswered.get(reply.subject)
@@ -212,12 +242,14 @@ class Bus:
         for answered in self._unanswered.values():
             if not answered.done():
                 answered.set_result(None)
+        for batch in self._batches.values():
+            batch.stop_waiting()
 
 
-def _checked(reply: Msg | None) -> Any:
-    if reply is None or not reply.data:
+def _checked(reply: bytes | None) -> Any:
+    if not reply:
         raise LogUnavailable("JetStream does not answer")
-    answer = from_json(reply.data)
+    answer = from_json(reply)
     if error := answer.get("error"):
         kind = LogFull if error.get("err_code") in _NO_SPACE else LogUnavailable
         raise kind(f"JetStream refused: {error.get('description')}", error.get("err_code"))

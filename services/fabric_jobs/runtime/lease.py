@@ -133,7 +133,7 @@ class Lease:
         leading = asyncio.ensure_future(lead())
 
         def watch(entry: Entry) -> None:
-            if isinstance(entry.event, LeaseAcquired) and not self.is_held and not leading.cancelling():
+            if type(entry.event) is LeaseAcquired and not self.is_held and not leading.cancelling():
                 leading.cancel()
 
         with self._service.observing(watch):

@@ -17,11 +17,12 @@ from fabric_jobs.runtime.health import serve_health
 from fabric_jobs.runtime.service import Service
 from fabric_jobs.runtime.settings import Settings, StartError, read_settings
 from fabric_jobs.runtime.telemetry import ACTIVE, CAUGHT_UP, configure_logging
+from fabric_jobs.state import State
 from fabric_schemas.model import ServiceName
 
 Work = Callable[[Service], Awaitable[None]]
 
-_BEHIND_THE_GATEWAY = 8
+_BEHIND_THE_GATEWAY = 12
 
 log = structlog.get_logger()
 
@@ -87,7 +88,7 @@ async def connected(
         while True:
             try:
                 await bus.create_streams(settings.nats_replicas)
-                service = Service(name, settings, bus, await snapshots.load(snapshot, bus))
+                service = Service(name, settings, bus, await snapshots.load(snapshot, bus) or State.of(name))
                 break
             except LogUnavailable as error:
                 log.warning("waiting_for_jetstream", error=str(error))

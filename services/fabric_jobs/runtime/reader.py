@@ -89,28 +89,30 @@ class Reader:
         broken = self._broken = asyncio.get_running_loop().create_future()
         self._delivered, self._opened_at = 0, time.monotonic()
 
-        def take(subject: str, reply: str, payload: bytes) -> None:
+        def take(subject: bytes, reply: bytes, payload: bytes) -> bool:
+            if not reply.startswith(b"$JS.ACK."):
+                return False
             try:
                 if not broken.done():
                     self._take(subject, reply, payload)
             except Exception as error:
                 # nats-py would log it and carry on, with an event missing from the fold.
                 broken.set_exception(error)
+            return True
 
         async def receive(message: Msg) -> None:
-            if message.reply.startswith("$JS.ACK."):
-                take(message.subject, message.reply, message.data)
-            elif not broken.done():
+            if not take(message.subject.encode(), message.reply.encode(), message.data) and not broken.done():
                 await self._answer_server(message)
 
         subscription = await client.subscribe(inbox, cb=receive)
+        client.add_shortcut(subscription, take)
         try:
-            with client.delivering_directly(subscription, take):
-                consumer = await self._create_consumer(inbox)
-                if not consumer["num_pending"] and not consumer["delivered"]["consumer_seq"]:
-                    self.exhausted.set()
-                await self._watch(broken, reconnects)
+            consumer = await self._create_consumer(inbox)
+            if not consumer["num_pending"] and not consumer["delivered"]["consumer_seq"]:
+                self.exhausted.set()
+            await self._watch(broken, reconnects)
         finally:
+            client.remove_shortcut(subscription)
             self.restart()
             with contextlib.suppress(errors.Error):
                 await subscription.unsubscribe()
@@ -157,26 +159,28 @@ class Reader:
         except errors.Error:
             self.restart()
 
-    def _take(self, subject: str, reply: str, payload: bytes) -> None:
+    def _take(self, subject: bytes, reply: bytes, payload: bytes) -> None:
         self._heard = True
         # $JS.ACK.<stream>.<consumer>.<deliveries>.<stream seq>.<consumer seq>.<time>.<pending>, and in its
         # second form a domain and an account come after ACK.
-        tokens = reply.split(".")
-        sequence, delivered, _, pending = tokens[5:9] if len(tokens) == 9 else tokens[7:11]
-        if int(delivered) != self._delivered + 1 or self._is_new_gap(int(sequence)):
+        tokens = reply.split(b".")
+        place, delivered, _, pending = tokens[5:9] if len(tokens) == 9 else tokens[7:11]
+        sequence = int(place)
+        skips = sequence > self.position + 1
+        if int(delivered) != self._delivered + 1 or (skips and self._is_new_gap(sequence)):
             self.restart()
             return
         self._delivered += 1
-        if int(sequence) > self.position:
-            self.position = int(sequence)
-            self._deliver(Stored(self.position, subject, payload))
-        if pending == "0":
+        if sequence > self.position:
+            self.position = sequence
+            self._deliver(Stored(sequence, subject.decode(), payload))
+        if pending == b"0":
             self.exhausted.set()
 
     def _is_new_gap(self, sequence: int) -> bool:
         """Events may have been archived just now. A gap that outlasts a look there was deleted."""
         gap = (self.position, sequence)
-        if sequence <= self.position + 1 or self._subject != subjects.ALL_EVENTS or gap == self._known_gap:
+        if self._subject != subjects.ALL_EVENTS or gap == self._known_gap:
             return False
         self._known_gap = gap
         return True

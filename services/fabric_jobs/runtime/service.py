@@ -8,6 +8,7 @@ import secrets
 import socket
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
+from functools import cache
 from hashlib import blake2b
 from typing import Any, TypeVar
 
@@ -34,6 +35,8 @@ from fabric_schemas.model import ServiceName
 _RETRY_AFTER_S = 0.25
 _BATCH = 2000
 _KEPT_OF_UNREADABLE_BYTES = 64 * 1024
+
+_written = cache(WRITTEN.labels)
 
 _Question = TypeVar("_Question", bound=BaseModel)
 _Answer = TypeVar("_Answer", bound=BaseModel)
@@ -228,7 +231,7 @@ class Service:
                 self.log.info(event.kind, job=event.job, trace_id=entry.traceparent[3:35])
             else:
                 self.log.info(event.kind)
-            WRITTEN.labels(event.kind).inc()
+            _written(event.kind).inc()
             messages.append(Outgoing(subject, entry.id, entry.encode()))
         return messages
 
@@ -236,8 +239,8 @@ class Service:
         """A decision's cause is the log as its writer had read it."""
         if isinstance(event, Submitted):
             return event.job
-        cause = f"{self.name} {self.lease.epoch} {self.state.sequence} {event.kind} {event.model_dump_json()}"
-        return blake2b(cause.encode(), digest_size=10).hexdigest()
+        cause = f"{self.name} {self.lease.epoch} {self.state.sequence} {event.kind} "
+        return blake2b(cause.encode() + to_json(event), digest_size=10).hexdigest()
 
     def _on_entry(self, entry: Entry, took_effect: bool) -> None:
         if took_effect:

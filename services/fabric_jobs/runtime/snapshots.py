@@ -39,8 +39,8 @@ async def _log_fingerprint(bus: Bus, sequence: int) -> str | None:
     return blake2b(found.payload).hexdigest() if found else None
 
 
-async def load(path: Path, bus: Bus) -> State:
-    """The snapshot if it can be trusted, and otherwise an empty state."""
+async def load(path: Path, bus: Bus) -> State | None:
+    """The snapshot, if it can be trusted."""
     try:
         with path.open("rb") as file:
             code, sequence, fingerprint = pickle.load(file)
@@ -57,7 +57,7 @@ async def load(path: Path, bus: Bus) -> State:
         log.warning("snapshot_unreadable", path=str(path), error=repr(error))
     finally:
         gc.enable()
-    return State()
+    return None
 
 
 async def keep_saving(path: Path, bus: Bus, state: State, every: int) -> None:

@@ -4,11 +4,13 @@ import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 
 import structlog
 from prometheus_client import REGISTRY, Counter, Gauge, Histogram
 from prometheus_client.registry import Collector
 from pydantic_core import to_json
+from structlog.typing import EventDict
 
 ACTIVE = Gauge("fabric_active", "Whether this instance does its service's work, or stands by.", ["component"])
 CAUGHT_UP = Gauge("fabric_caught_up", "Whether this instance had read the whole log a moment ago.")
@@ -34,13 +36,12 @@ def collecting(collector: Collector) -> Iterator[None]:
 
 
 def configure_logging(service: str, level: str) -> None:
+    def render(_logger: object, method: str, line: EventDict) -> bytes:
+        stamp = {"level": "error" if method == "exception" else method, "time": datetime.now(UTC)}
+        return to_json({"service": service, **line, **stamp}, fallback=str)
+
     structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="iso", key="time"),
-            structlog.processors.format_exc_info,
-            lambda _logger, _method, line: to_json({"service": service, **line}, fallback=str),
-        ],
+        processors=[structlog.processors.format_exc_info, render],
         wrapper_class=structlog.make_filtering_bound_logger(logging.getLevelNamesMapping()[level.upper()]),
         logger_factory=structlog.BytesLoggerFactory(sys.stderr.buffer),
         cache_logger_on_first_use=True,

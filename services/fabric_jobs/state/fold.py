@@ -1,10 +1,10 @@
 """Everything that the log says about the present."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from fabric_jobs.capacity.ledger import Ledger
 from fabric_jobs.state import nodes, prices, purchases  # noqa: F401 (they register their folds)
-from fabric_jobs.state.dispatch import FOLDS, FOLLOWERS, folds
+from fabric_jobs.state.dispatch import folds, handling_of
 from fabric_jobs.state.fences import Fences
 from fabric_jobs.state.history import History
 from fabric_jobs.state.machines import Machines
@@ -32,7 +32,11 @@ class Lease(NamedTuple):
 class State:
     """A pure fold: the same entries give the same state, in every service."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, with_policy: bool = True) -> None:
+        """`usage` and `history` decide no event's effect, and exist only `with_policy`."""
+        self._with_policy = with_policy
+        if with_policy:
+            self.usage, self.history = Usage(), History()
         self.sequence = 0
         self.config = Config()
         self.config_entry: Entry | None = None
@@ -42,13 +46,16 @@ class State:
         self.in_stage: dict[Stage, dict[str, Job]] = {stage: {} for stage in Stage}
         self.ended = Tombstones()
         self.ledger = Ledger()
-        self.usage = Usage()
         self.reservations = Reservations()
-        self.history = History()
         self.mix = Mix()
         self.fences = Fences()
         self.machines = Machines()
         self._fleet_event_ids: dict[str, None] = {}
+
+    @classmethod
+    def of(cls, service: ServiceName) -> Self:
+        """An empty state with the parts that the service reads."""
+        return cls(with_policy=service in ("gateway", "admission", "provisioner"))
 
     def apply(self, entry: Entry) -> bool:
         """Fold the next entry of the log, and say whether it took effect."""
@@ -56,15 +63,13 @@ class State:
             return False
         self.sequence = entry.sequence
         event = entry.event
+        writers, is_about_a_job, fold, followers = handling_of(type(event), self._with_policy)
         lease = self.leases.get(entry.service)
-        if entry.service not in event.writers or (lease and entry.epoch < lease.epoch):
+        if entry.service not in writers or (lease and entry.epoch < lease.epoch):
             return False
-        fold = FOLDS.get(type(event))
-        if fold is None or not (isinstance(event, JobEvent) or self._is_new(entry)):
+        if not (is_about_a_job or self._is_new(entry)) or not fold(self, event, entry):
             return False
-        if not fold(self, event, entry):
-            return False
-        for follower in FOLLOWERS.get(type(event), ()):
+        for follower in followers:
             follower(self, event, entry)
         return True
 

@@ -65,12 +65,12 @@ class History:
         self.scores.append(Score(told.low_ms <= start_ms <= told.high_ms, max(error, 1 / error), width))
 
 
-@follows(Estimated)
+@follows(Estimated, for_policy=True)
 def _foretell(state: "State", event: Estimated, entry: Entry) -> None:
     state.history.open.setdefault(event.job, (event, entry.time_ms))
 
 
-@follows(jobs.Admitted)
+@follows(jobs.Admitted, for_policy=True)
 def _admit(state: "State", event: jobs.Admitted, entry: Entry) -> None:
     history = state.history
     if not event.room:
@@ -79,20 +79,20 @@ def _admit(state: "State", event: jobs.Admitted, entry: Entry) -> None:
         history.supply_waits_ms.append(max(0, entry.time_ms - asked_ms))
 
 
-@follows(runs.Placed)
+@follows(runs.Placed, for_policy=True)
 def _start(state: "State", event: runs.Placed, entry: Entry) -> None:
     if told := state.history.open.pop(event.job, None):
         state.history.add_start(*told, entry.time_ms)
 
 
-@follows(runs.Exited)
+@follows(runs.Exited, for_policy=True)
 def _end(state: "State", event: runs.Exited, entry: Entry) -> None:
     job = state.jobs[event.job]
     if job.run.stop is None and event.ending != "lost":
         state.history.add_run(job.spec.timeout_ms, job.run.held_ms(entry.time_ms))
 
 
-@follows(jobs.Abandoned, jobs.CancelRequested, jobs.Held, jobs.Reprioritised, jobs.Withdrawn)
+@follows(jobs.Abandoned, jobs.CancelRequested, jobs.Held, jobs.Reprioritised, jobs.Withdrawn, for_policy=True)
 def _forget(state: "State", event: JobEvent, _: Entry) -> None:
     state.history.open.pop(event.job, None)
     state.history.supply_asked_ms.pop(event.job, None)

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 @follows(Placed)
 def _price(state: "State", event: Placed, _: Entry) -> None:
     """A replica pays for its part of a node's GPUs, or without any for its larger part of CPU or memory."""
+    if not state.machines.on_nodes and not any(pool.usd_per_hour for pool in state.config.pools):
+        return
     job = state.jobs[event.job]
     claim, total = job.spec.claim, 0.0
     for slot in event.slots:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from fabric_jobs.capacity.ledger import Ledger
@@ -29,7 +30,7 @@ Amounts = dict[str, int]
 
 def amount_of(amounts: Amounts, resource: str) -> int:
     """A quota names a model loosely, so `gpu/A100` may cover several products."""
-    if (model := model_of(resource)) is None:
+    if resource == GPU or (model := model_of(resource)) is None:
         return amounts.get(resource, 0)
     return sum(
         amount
@@ -70,6 +71,8 @@ def load_of(amounts: Amounts) -> int:
 
 def waiting_since_ms(job: Job) -> int:
     """Its submission, put off by the time that its finished runs were held."""
+    if not job.runs:
+        return job.submitted_ms
     return job.submitted_ms + sum(
         run.ended_ms - run.placed_ms for run in job.runs if run.ended_ms is not None
     )
@@ -82,6 +85,7 @@ class Holding(NamedTuple):
     amounts: Amounts
     ends_ms: int
     """At the latest."""
+    timeout_ms: int
     preemptible: bool
     firm: bool
     """It holds ordinary capacity that no other team can take back."""
@@ -94,7 +98,7 @@ class TeamUse:
         self.holdings: dict[str, Holding] = {}
         self.held: Amounts = defaultdict(int)
         self.firm: Amounts = defaultdict(int)
-        self.by_class: dict[str, Amounts] = {}
+        self.by_class: dict[str, Amounts] = defaultdict(partial(defaultdict, int))
         self.load_milli = self.overdue_milli = 0
         self.gpu_milli_until_ms = 0
         """The sum of each holding's GPUs times its end, which gives what is committed at any moment."""
@@ -105,10 +109,13 @@ class TeamUse:
 
     def count(self, holding: Holding, sign: int) -> None:
         amounts = holding.amounts
-        totals = [self.held, self.by_class.setdefault(holding.priority, defaultdict(int))]
-        for total in [*totals, self.firm] if holding.firm else totals:
-            for resource, amount in amounts.items():
-                total[resource] += sign * amount
+        held, of_class, firm = self.held, self.by_class[holding.priority], self.firm if holding.firm else None
+        for resource, amount in amounts.items():
+            change = sign * amount
+            held[resource] += change
+            of_class[resource] += change
+            if firm is not None:
+                firm[resource] += change
         self.load_milli += (load_milli := sign * load_of(amounts))
         self.overdue_milli += load_milli * holding.overdue
         self.gpu_milli_until_ms += sign * amounts[GPU] * holding.ends_ms
@@ -137,6 +144,8 @@ class TeamUse:
 
     def meter(self, now_ms: int, half_life_ms: int) -> None:
         """Bring the past up to now."""
+        if now_ms <= self._metered_to_ms:
+            return
         self._recent_overdue_milli = self.recent_overdue_milli(now_ms, half_life_ms)
         self._recent_milli = self.recent_milli(now_ms, half_life_ms)
         at_ms = max(self._metered_to_ms, now_ms - _DAYS_KEPT * DAY_MS)
@@ -147,7 +156,7 @@ class TeamUse:
             at_ms = until_ms
         while len(self._by_day) > _DAYS_KEPT:
             del self._by_day[next(iter(self._by_day))]
-        self._metered_to_ms = max(self._metered_to_ms, now_ms)
+        self._metered_to_ms = now_ms
 
     def count_running(self, holding: Holding, metered_milli: int, sign: int) -> None:
         self._running_load_milli += (load_milli := sign * load_of(holding.amounts))
@@ -165,6 +174,8 @@ class Usage:
         self.preemptible_classes: Counter[str] = Counter()
         self.policy = Policy()
         self.overflow_pools: frozenset[str] = frozenset()
+        self.revision = 0
+        """Grows whenever an amount that is held changes, on trial too."""
 
     def of(self, team: str) -> TeamUse:
         return self.teams.get(team) or _IDLE
@@ -174,6 +185,7 @@ class Usage:
         use = self.teams.get(holding.team) or self.teams.setdefault(holding.team, TeamUse())
         self.holdings[holding.job] = use.holdings[holding.job] = holding
         use.count(holding, 1)
+        self.revision += 1
         if holding.preemptible:
             self.preemptible[holding.job] = holding
             self.preemptible_classes[holding.priority] += 1
@@ -183,24 +195,34 @@ class Usage:
             use = self.teams[holding.team]
             del use.holdings[job]
             use.count(holding, -1)
+            self.revision += 1
             if self.preemptible.pop(job, None):
                 self.preemptible_classes[holding.priority] -= 1
+
+    def move_end(self, job: str, ends_ms: int) -> None:
+        held = self.holdings[job]
+        if ends_ms != held.ends_ms:
+            use = self.teams[held.team]
+            use.gpu_milli_until_ms += held.amounts[GPU] * (ends_ms - held.ends_ms)
+            moved = self.holdings[job] = use.holdings[job] = held._replace(ends_ms=ends_ms)
+            if held.preemptible:
+                self.preemptible[job] = moved
 
     def holding_for(
         self, job: Job, admission: jobs.Admitted, ledger: Ledger, slots: Sequence[Slot], now_ms: int
     ) -> Holding:
-        overflow = any(pool in self.overflow_pools for pool in admission.pools)
+        overflow = not self.overflow_pools.isdisjoint(admission.pools)
         firm = (admission.guaranteed or not admission.preemptible) and not overflow
         amounts = amounts_for(job.spec, ledger, slots)
-        ends_ms = now_ms + job.spec.timeout_ms
+        times = now_ms + job.spec.timeout_ms, job.spec.timeout_ms
         overdue = now_ms - waiting_since_ms(job) >= self.policy.overdue_ms
-        return Holding(job.id, job.team, job.priority, amounts, ends_ms, admission.preemptible, firm, overdue)
+        return Holding(job.id, job.team, job.priority, amounts, *times, admission.preemptible, firm, overdue)
 
 
 _IDLE = TeamUse()
 
 
-@follows(ConfigApplied)
+@follows(ConfigApplied, for_policy=True)
 def _configure(state: "State", event: ConfigApplied, entry: Entry) -> None:
     usage = state.usage
     for use in usage.teams.values():
@@ -209,34 +231,36 @@ def _configure(state: "State", event: ConfigApplied, entry: Entry) -> None:
     usage.overflow_pools = frozenset(pool.name for pool in event.config.pools if pool.on_demand)
 
 
-@follows(jobs.Admitted, runs.Placed)
-def _hold(state: "State", event: jobs.Admitted | runs.Placed, entry: Entry) -> None:
+@follows(jobs.Admitted, for_policy=True)
+def _hold(state: "State", event: jobs.Admitted, _: Entry) -> None:
+    if event.room:
+        job, usage = state.jobs[event.job], state.usage
+        usage.hold(usage.holding_for(job, event, state.ledger, event.room, job.updated_ms))
+
+
+@follows(runs.Placed, for_policy=True)
+def _start_meter(state: "State", event: runs.Placed, _: Entry) -> None:
     job, usage = state.jobs[event.job], state.usage
-    if job.admission is None or not job.slots:
-        return
-    ends_ms = job.updated_ms + job.spec.timeout_ms
-    held = usage.holdings.get(job.id)
-    if held is None or held.ends_ms != ends_ms or job.slots != job.admission.room:
-        held = usage.holding_for(job, job.admission, state.ledger, job.slots, job.updated_ms)
-        usage.hold(held)
-    if isinstance(event, runs.Placed):
-        _count_running(usage, job, 1)
+    held, amounts = usage.holdings[job.id], amounts_for(job.spec, state.ledger, event.slots)
+    if amounts != held.amounts:
+        usage.hold(held._replace(amounts=amounts))
+    usage.move_end(job.id, job.updated_ms + job.spec.timeout_ms)
+    _count_running(usage, job, 1)
 
 
-@follows(runs.Started, runs.StopRequested)
+@follows(runs.Started, runs.StopRequested, for_policy=True)
 def _move_end(state: "State", event: runs.Started | runs.StopRequested, _: Entry) -> None:
-    job, held = state.jobs[event.job], state.usage.holdings[event.job]
+    job = state.jobs[event.job]
     stopping_ms = job.run.stop_requested_ms
     ends_ms = (
         job.updated_ms + job.spec.timeout_ms
         if stopping_ms is None
         else stopping_ms + state.config.policy.grace_ms
     )
-    if ends_ms != held.ends_ms:
-        state.usage.hold(held._replace(ends_ms=ends_ms))
+    state.usage.move_end(job.id, ends_ms)
 
 
-@follows(runs.Exited, jobs.Blocked, jobs.Withdrawn, jobs.Held, jobs.CancelRequested)
+@follows(runs.Exited, jobs.Blocked, jobs.Withdrawn, jobs.Held, jobs.CancelRequested, for_policy=True)
 def _release(state: "State", event: JobEvent, _: Entry) -> None:
     job, usage = state.jobs[event.job], state.usage
     if isinstance(event, runs.Exited):

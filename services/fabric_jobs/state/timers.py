@@ -1,4 +1,4 @@
-"""One pending time for each job."""
+"""One pending time for each name, for rules that must wake."""
 
 import heapq
 from collections.abc import Iterator
@@ -11,15 +11,15 @@ class Timers:
         self._times: dict[str, int] = {}
         self._heap: list[tuple[int, str]] = []
 
-    def set(self, job: str, time_ms: int | None) -> None:
-        """In place of the job's earlier time. None for no time."""
+    def set(self, name: str, time_ms: int | None) -> None:
+        """In place of its earlier time. None for no time."""
         if time_ms is None:
-            self._times.pop(job, None)
-        elif self._times.get(job) != time_ms:
-            self._times[job] = time_ms
-            heapq.heappush(self._heap, (time_ms, job))
+            self._times.pop(name, None)
+        elif self._times.get(name) != time_ms:
+            self._times[name] = time_ms
+            heapq.heappush(self._heap, (time_ms, name))
             if len(self._heap) > 2 * len(self._times) + _STALE_ALLOWED:
-                self._heap = sorted((time_ms, job) for job, time_ms in self._times.items())
+                self._heap = sorted((time_ms, name) for name, time_ms in self._times.items())
 
     def next_ms(self) -> int | None:
         heap = self._heap
@@ -29,6 +29,6 @@ class Timers:
 
     def pop_due(self, now_ms: int) -> Iterator[str]:
         while (time_ms := self.next_ms()) is not None and time_ms <= now_ms:
-            job = heapq.heappop(self._heap)[1]
-            del self._times[job]
-            yield job
+            name = heapq.heappop(self._heap)[1]
+            del self._times[name]
+            yield name
