@@ -113,15 +113,20 @@ class Preemptor:
     def _grounds(self) -> Iterable[tuple[Holding, PreemptionRule]]:
         situation, owing = self._situation, self._owing
         rank, above_share = situation.rank(self._job.priority), self._teams_above_share()
-        if not above_share and owing is None and situation.lowest_preemptible_rank >= rank:
+        outranks = owing is not None or situation.lowest_preemptible_rank < rank
+        if not above_share and not outranks:
             return
         long_ms = situation.now_ms + LONGER_BY * self._job.spec.timeout_ms
         for holding in self._state.usage.preemptible.values():
+            # A run that was overdue would be overdue again at once, and only displace another.
+            may_yield = holding.team in above_share and holding.ends_ms >= long_ms and not holding.overdue
+            if not outranks and not may_yield:
+                continue
             if owing is not None and holding.team not in owing.teams:
                 yield holding, "reclaim"
             elif (theirs := situation.rank(holding.priority)) < rank:
                 yield holding, "priority"
-            elif theirs == rank and holding.team in above_share and holding.ends_ms >= long_ms:
+            elif theirs == rank and may_yield:
                 yield holding, "rebalance"
 
     def _teams_above_share(self) -> set[str]:

@@ -1,9 +1,9 @@
 """What admission remembers between passes so as not to repeat dear searches. A restart loses only time."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from fabric_jobs.policy.queue import Ticket
+from fabric_jobs.policy.queue import Lane, Ticket
 from fabric_jobs.state import State
 from fabric_schemas.claim import Slot
 from fabric_schemas.events.policy import Reserved
@@ -30,7 +30,8 @@ class Recall:
         self._planned: dict[str, tuple[int, int]] = {}
         """By job, when, and at which revision of the ledger."""
         self._disturbed: set[str] = set()
-        self._failed: dict[Hashable, _Failure] = {}
+        self._failed: dict[tuple[Lane, int], _Failure] = {}
+        """By lane and timeout."""
         self.wake_ms: int | None = None
         """When a search that the last pass put off is due."""
 
@@ -42,7 +43,7 @@ class Recall:
         standing = self._state.reservations.by_job
         self._planned = {job: plan for job, plan in self._planned.items() if job in standing}
         self._disturbed.intersection_update(standing)
-        self._failed = {lane: each for lane, each in self._failed.items() if each.again_ms > now_ms}
+        self._failed = {like: each for like, each in self._failed.items() if each.again_ms > now_ms}
 
     def note_start(self, slots: Sequence[Slot], ends_ms: int) -> None:
         self._disturb(slots, ends_ms)
@@ -64,7 +65,7 @@ class Recall:
         return self._now_ms < planned_ms + REPLAN_MS
 
     def may_try_preempting(self, ticket: Ticket) -> bool:
-        failure = self._failed.get(ticket.lane)
+        failure = self._failed.get((ticket.lane, ticket.timeout_ms))
         if failure is None or failure.again_ms <= self._now_ms:
             return True
         # Only news is worth waking for, or two lanes would keep waking each other.
@@ -77,10 +78,11 @@ class Recall:
     def note_failed_preemption(self, ticket: Ticket, ripens_ms: int | None) -> None:
         """A job that has waited long can wait a little for the next try."""
         waited_ms = self._now_ms - ticket.job.since_ms
-        pause_ms = max(len(self._state.usage.preemptible) // 10, min(waited_ms // 20, MINUTE_MS))
-        # On a multiple of the pause, so that lanes wake together.
+        pause_ms = max(len(self._state.usage.preemptible) // 10, min(waited_ms // 10, REPLAN_MS))
+        # On a multiple of a power of two, so that lanes wake together.
+        pause_ms = 1 << pause_ms.bit_length() >> 1
         again_ms = (self._now_ms // pause_ms + 1) * pause_ms if pause_ms else self._now_ms
-        self._failed[ticket.lane] = _Failure(
+        self._failed[ticket.lane, ticket.timeout_ms] = _Failure(
             min(again_ms, ripens_ms or again_ms), ripens_ms, self._state.sequence
         )
         if ripens_ms is not None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 
 from fabric_jobs.policy.entitlements import Account, Entitlements
 from fabric_jobs.state.usage import Usage
@@ -30,22 +31,21 @@ class Shares:
         now_ms: int,
     ) -> None:
         self._usage, self._teams, self._now_ms = usage, entitlements.config.teams, now_ms
-        self._demands = {
-            team: demand
-            for team in entitlements.chains
-            if (demand := waiting.get(team, 0) + usage.of(team).load_milli)
-        }
-        self._recent = {
-            team: usage.of(team).recent_milli(now_ms, usage.policy.half_life_ms) for team in self._demands
-        }
+        self._demands: dict[str, int] = {}
+        self._recent: dict[str, float] = {}
+        self._total_milli, weights, half_life_ms = 0.0, 0.0, usage.policy.half_life_ms
+        for team, (account, *_) in entitlements.chains.items():
+            use = usage.of(team)
+            if demand := waiting.get(team, 0) + use.load_milli:
+                self._demands[team] = demand
+                recent_milli = self._recent[team] = use.recent_milli(now_ms, half_life_ms)
+                self._total_milli += recent_milli + use.load_milli * LOOK_AHEAD
+                weights += account.weight
         self._fleet_milli = max(1, fleet_milli)
         self._fair_milli: dict[str, float] = {}
         self._divide(entitlements.top, self._fleet_milli)
-        self._mean_weight = sum(self._teams[team].weight for team in self._demands) / max(
-            1, len(self._demands)
-        )
+        self._mean_weight = weights / max(1, len(self._demands))
         self._setbacks: dict[str, float] = {}
-        self._total_milli = sum(map(self._use_milli, self._demands))
 
     def setback_ms(self, team: str) -> float:
         if team not in self._setbacks:
@@ -67,6 +67,10 @@ class Shares:
     def is_overfed(self, team: str) -> bool:
         """It has had more than its fair share of late, and holds all of that now."""
         return self.surplus_milli(team) >= 0 and self.recent_share(team) > self.fair_share(team)
+
+    def is_underfed(self, team: str, more_milli: int) -> bool:
+        """It has had less than its fair share of late, or would be within it with this much more."""
+        return self.surplus_milli(team) + more_milli <= 0 or self.recent_share(team) < self.fair_share(team)
 
     def has_had_enough_by_age(self, team: str) -> bool:
         """Or a team could take the fleet by queueing so much that its jobs are always overdue."""
@@ -91,14 +95,16 @@ class Shares:
 
     def _divide(self, peers: Sequence[Account], whole_milli: float) -> None:
         """By weight, with what the modest leave going to the others."""
-        wanting = [
-            (demand / peer.weight, peer)
-            for peer in peers
-            if (demand := sum([self._demands.get(team, 0) for team in peer.teams]))
-        ]
-        wanting.sort(key=lambda pair: pair[0])
-        left_milli, weights = whole_milli, sum(peer.weight for _, peer in wanting)
-        level = math.inf
+        demands, wanting, weights = self._demands, [], 0.0
+        for peer in peers:
+            demand = (
+                sum(demands.get(team, 0) for team in peer.teams) if peer.members else demands.get(peer.name)
+            )
+            if demand:
+                wanting.append((demand / peer.weight, peer))
+                weights += peer.weight
+        wanting.sort(key=itemgetter(0))
+        left_milli, level = whole_milli, math.inf
         for wanted, peer in wanting:
             if wanted * weights >= left_milli:
                 level = left_milli / weights

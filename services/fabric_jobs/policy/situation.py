@@ -52,7 +52,7 @@ class Situation:
         self.state, self.queue, self.now_ms = indexes.state, indexes.queue, now_ms
         self.fleet, self.entitlements = indexes.fleet, indexes.entitlements
         self.policy = self.state.config.policy
-        self.rank = self.policy.rank_of
+        self.rank = indexes.fleet.rank
         self.trial = Trial(self.state)
         self.calendar = Calendar(self.state)
         """The reservations that the job in question must respect."""
@@ -78,10 +78,10 @@ class Situation:
         return Shares(self.entitlements, self.state.usage, waiting_milli, fleet_milli, self.now_ms)
 
     def is_below_share(self, ticket: Ticket) -> bool:
-        """Whether its team would be within its fair share with it, where that is a ground for preemption."""
+        """Whether its team is owed more, now or for the recent past, where that is a ground for preemption."""
         if self.policy.rebalance_ms is None or len(self.state.config.teams) == 1:
             return False
-        return self.shares.surplus_milli(ticket.job.team) + ticket.lane.load_milli <= 0
+        return self.shares.is_underfed(ticket.job.team, ticket.lane.load_milli)
 
     def routes(self, ticket: Ticket) -> tuple[Route, ...]:
         team = ticket.job.team
