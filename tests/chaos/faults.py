@@ -68,7 +68,7 @@ async def _limit_log(system, full):
             stream = connection.jetstream()
             info = await stream.stream_info("FABRIC")
             # NATS drops the oldest events to meet a limit below the stream's size, so there is room for the
-            # writes that are under way.
+            # writes that are made before the services notice.
             limit = info.state.bytes + HEADROOM_BYTES if full else -1
             return await stream.update_stream(info.config.evolve(max_bytes=limit))
     return None

@@ -98,6 +98,21 @@ async def test_a_full_log_refuses_new_events_and_keeps_the_old(settings):
         assert [entry.id async for entry in gateway.read()] == ["a"]
 
 
+@pytest.mark.parametrize("limit", [{"max_bytes": 2**20}, {"max_msgs": 1000}])
+async def test_a_replicated_log_is_sent_no_write_that_it_might_refuse(nats_cluster, tmp_path, limit):
+    settings = Settings(nats_url=nats_cluster.url, state=tmp_path, nats_replicas=3)
+    async with connected("gateway", settings) as gateway:
+        bus = gateway.bus
+        config = (await bus.api("STREAM.INFO.FABRIC"))["config"]
+        await bus.api("STREAM.UPDATE.FABRIC", config | limit)
+        last = (await bus.extent()).last
+        with pytest.raises(LogFull):
+            await gateway.append(submitted("a"))
+        await bus.api("STREAM.UPDATE.FABRIC", config)
+        await bus.extent()
+        assert await gateway.append(submitted(f"after-{last}")) == [last + 1]
+
+
 async def test_a_standby_takes_over_and_the_old_leader_is_ignored(settings):
     leaders = []
 

@@ -22,6 +22,8 @@ from fabric_schemas.events.envelope import CONTENT_TYPE
 ANSWER_TIMEOUT_S = 5.0
 _SET_ASIDE_BYTES = 64 * 2**20
 _STREAM_NOT_FOUND = 10059
+# Some seconds of the fastest writing. Services look at the log's size once a second.
+_MARGINS = {"bytes": 32 * 2**20, "msgs": 50_000}
 # The stream's own limit or a store that failed to write, and the server's or account's resources.
 _NO_SPACE = (10077, 10023, 10002, 10047)
 
@@ -86,6 +88,7 @@ class Bus:
         self._unanswered: dict[str, asyncio.Future[Msg | None]] = {}
         """By reply subject. The reply is None if the connection breaks first."""
         self._batches: dict[int, _Batch] = {}
+        self._is_near_limit = False
 
     @classmethod
     async def connect(cls, settings: Settings, user: str, *, patient: bool = True) -> Self:
@@ -178,12 +181,15 @@ class Bus:
         info = await self.api(f"STREAM.INFO.{subjects.STREAM}", timeout_s=timeout_s)
         if "cluster" in info and not info["cluster"].get("leader"):
             raise LogUnavailable("the log has no leader")
+        self._is_near_limit = _is_near_limit(info)
         return Extent(info["state"]["first_seq"], info["state"]["last_seq"])
 
     async def append(self, messages: Sequence[Outgoing]) -> list[int]:
         """Write in order, without waiting between messages, and give each one's sequence."""
         if not self.client.is_connected:
             raise LogUnavailable("NATS is not connected")
+        if self._is_near_limit:
+            raise LogFull("a replicated log takes nothing this near its limit")
         for message in messages:
             if len(message.payload) + 256 > self.client.max_payload:
                 raise EventTooLarge(f"an event of {len(message.payload)} bytes is too large for NATS")
@@ -244,6 +250,18 @@ class Bus:
                 answered.set_result(None)
         for batch in self._batches.values():
             batch.stop_waiting()
+
+
+def _is_near_limit(info: Any) -> bool:
+    """Whether to stop writing before NATS refuses, which a replicated stream does not survive intact.
+
+    Before NATS 2.14 each copy applies the limit for itself. One that restarts after the limit was raised then
+    stores the writes that the others refused, and numbers all later ones differently (nats-server 7608).
+    """
+    config, used = info["config"], {"bytes": info["state"]["bytes"], "msgs": info["state"]["messages"]}
+    return config["num_replicas"] > 1 and any(
+        0 < config[f"max_{unit}"] < used[unit] + margin for unit, margin in _MARGINS.items()
+    )
 
 
 def _checked(reply: bytes | None) -> Any:

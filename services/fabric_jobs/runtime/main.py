@@ -44,16 +44,19 @@ def run_service(
     if name != "gateway":
         # Where they share cores, taking a request and answering `why` come before working through the queue.
         os.nice(_BEHIND_THE_GATEWAY)
+    status = 0
     try:
         chosen = read_settings(settings)
         configure_logging(name, chosen.log_level)
         uvloop.run(_until_signalled(serve(name, work, chosen, leased=leased, prepare=prepare)))
     except* StartError as group:
         print(f"fabric-{name}: {_first(group)}", file=sys.stderr)
-        sys.exit(2)
+        status = 2
     except* Exception:
         log.exception("crashed")
-        sys.exit(1)
+        status = 1
+    # Not in the handlers: before Python 3.11.4 they would wrap the exit in a group, and print that.
+    sys.exit(status)
 
 
 async def serve(
