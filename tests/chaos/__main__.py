@@ -67,18 +67,16 @@ class Havoc:
             self._say(f"{kind} {target} for {seconds:.1f}s")
             with fault:
                 time.sleep(seconds)
-            # A process may stop when it cannot write, as long as it comes back.
-            self.revive(lock, expected=kind == "full-disk")
+            self.revive(lock)
             if lock == "nats":
                 for node in self._system.nats_nodes:
                     node.wait_ready()
 
-    def revive(self, lock, expected=False):
+    def revive(self, lock):
         for part in {"nats": self._system.nats_nodes, "redis": [], "storage": []}.get(lock, [lock]):
             if not part.alive():
                 self._say(f"{part.folder.name} had exited")
-                if not expected:
-                    self.crashes.append(f"{part.folder.name} exited by itself: see {part.log_file}")
+                self.crashes.append(f"{part.folder.name} exited by itself: see {part.log_file}")
                 part.restart()
 
     def revive_all(self):

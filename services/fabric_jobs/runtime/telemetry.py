@@ -1,10 +1,11 @@
 """JSON log lines, and the metrics that every service has."""
 
 import logging
-import sys
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from typing import BinaryIO, cast
 
 import structlog
 from prometheus_client import REGISTRY, Counter, Gauge, Histogram
@@ -18,6 +19,7 @@ LAG = Gauge("fabric_log_lag_events", "Events in the log that this instance has y
 WRITTEN = Counter("fabric_events_written", "Events that this instance wrote.", ["type"])
 WRITE_FAILURES = Counter("fabric_log_write_failures", "Writes that the log refused or did not confirm.")
 SET_ASIDE = Counter("fabric_messages_set_aside", "Messages that could not be read.")
+DROPPED_LINES = Counter("fabric_log_lines_dropped", "Lines that standard error did not take.")
 DECISION_SECONDS = Histogram(
     "fabric_decision_seconds",
     "Time for one pass of the service's rules.",
@@ -35,6 +37,20 @@ def collecting(collector: Collector) -> Iterator[None]:
         REGISTRY.unregister(collector)
 
 
+class _StandardError:
+    """Drops a line that it cannot write, since a full disk under its log is no reason for a service to end."""
+
+    def write(self, line: bytes) -> None:
+        try:
+            while line:
+                line = line[os.write(2, line) :]
+        except OSError:
+            DROPPED_LINES.inc()
+
+    def flush(self) -> None:
+        """Nothing is held back."""
+
+
 def configure_logging(service: str, level: str) -> None:
     def render(_logger: object, method: str, line: EventDict) -> bytes:
         stamp = {"level": "error" if method == "exception" else method, "time": datetime.now(UTC)}
@@ -43,6 +59,6 @@ def configure_logging(service: str, level: str) -> None:
     structlog.configure(
         processors=[structlog.processors.format_exc_info, render],
         wrapper_class=structlog.make_filtering_bound_logger(logging.getLevelNamesMapping()[level.upper()]),
-        logger_factory=structlog.BytesLoggerFactory(sys.stderr.buffer),
+        logger_factory=structlog.BytesLoggerFactory(cast(BinaryIO, _StandardError())),
         cache_logger_on_first_use=True,
     )
