@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import httpx
 
@@ -42,7 +42,11 @@ class Nats(Server):
         )
 
     def ready(self):
-        return super().ready() and answers(f"{self.monitor_url}/healthz")
+        with suppress(httpx.TransportError):
+            health = httpx.get(f"{self.monitor_url}/healthz", trust_env=False)
+            # Streams are checked before their consumers, and NATS takes minutes to forget a dead consumer.
+            return super().ready() and (health.is_success or "JetStream consumer" in health.text)
+        return False
 
 
 class NatsCluster:

@@ -84,8 +84,10 @@ spec:
             - {name: route, containerPort: 6222}
             - {name: monitor, containerPort: 8222}
           livenessProbe: {httpGet: {path: "/healthz?js-enabled-only=true", port: monitor}, failureThreshold: 30}
-          # Ready only once its copy of the log is current, so that a rollout waits for each server.
-          readinessProbe: {httpGet: {path: /healthz, port: monitor}, timeoutSeconds: 5}
+          # Started only once its copy of the log is current, so that a rollout waits for each server.
+          startupProbe: {httpGet: {path: /healthz, port: monitor}, timeoutSeconds: 5, failureThreshold: 360}
+          # The whole check also fails, for minutes, over a reader that went away while the server was stalled.
+          readinessProbe: {httpGet: {path: "/healthz?js-server-only=true", port: monitor}, timeoutSeconds: 5}
           resources: {{ toJson .Values.nats.resources }}
           securityContext: {{- include "fabric.containerSecurity" . | nindent 12 }}
           volumeMounts:
