@@ -106,6 +106,4 @@ def test_two_busy_teams_converge_on_their_weights_whatever_their_job_sizes(weigh
     used = dict.fromkeys(teams, 0)
     for job in fleet.jobs.values():
         used[job.team] += sum(run.held_ms(fleet.now_ms) * run.metered_gpu_milli for run in job.runs)
-    # Runs of several half-lives are a coarse thing to share by.
-    tolerance = 0.07 if ms(second[1]) > ms("2d") else 0.05
-    assert used["a"] / sum(used.values()) == pytest.approx(weight / (weight + 1), abs=tolerance)
+    assert used["a"] / sum(used.values()) == pytest.approx(weight / (weight + 1), abs=0.05)

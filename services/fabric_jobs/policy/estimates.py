@@ -47,6 +47,7 @@ class Forecast:
         self._expected_ms = cache(self._state.history.expected_ms)
         self._pools: dict[Lane, frozenset[str]] = {}
         self._ahead: dict[Ticket, dict[Lane, int]] = {}
+        self._short_of_quota: dict[Lane, bool] = {}
         self._running: dict[tuple[frozenset[str], str], draining.Loads] = {}
 
     def ahead(self, ticket: Ticket) -> dict[Lane, int]:
@@ -117,8 +118,12 @@ class Forecast:
         return (each for job, each in holdings.items() if ledger.holdings[job][1][0].node in names)
 
     def _is_short_of_quota(self, lane: Lane) -> bool:
-        head = lane.by_turn[0]
-        return all(self._situation.shortfall(head, route) for route in self._situation.routes(head))
+        if lane not in self._short_of_quota:
+            situation, head = self._situation, lane.by_turn[0]
+            self._short_of_quota[lane] = all(
+                situation.shortfall(head, each) for each in situation.routes(head)
+            )
+        return self._short_of_quota[lane]
 
     def _free(self, ticket: Ticket, pools: frozenset[str], resource: str) -> float:
         """In pieces that a replica could use."""

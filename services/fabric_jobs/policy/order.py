@@ -76,7 +76,7 @@ class Order:
         if early_ms < 0:
             most_ms = MOST_SENIORITY_MS if ticket.job.spec.replicas == 1 else MOST_GANG_SENIORITY_MS
             early_ms = 0 if self.is_hogging(ticket) else max(early_ms, -most_ms)
-        setback_ms = self.shares.setback_ms(ticket.job.team) if self._is_contested else 0
+        setback_ms = self.shares.setback_ms(ticket.job.team, ticket.timeout_ms) if self._is_contested else 0
         return band, early_ms + setback_ms, ticket.place
 
     def is_hogging(self, ticket: Ticket) -> bool:

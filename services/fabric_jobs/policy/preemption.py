@@ -21,6 +21,8 @@ RESTART_COST_MS = MINUTE_MS
 """Counted for each victim on top of its lost work, so that fewer are better."""
 LONGER_BY = 4
 """Fair share displaces only a run that has this many times the waiting job's timeout still to go."""
+EARNED_BY_WAITING = 0.1
+"""Nor one that has yet to run for this part of the time that its job has waited."""
 
 
 class Victim(NamedTuple):
@@ -97,6 +99,9 @@ class Preemptor:
             if other.stage is not Stage.PLACED or (other.run.guaranteed and other.team != job.team):
                 continue
             ripe_ms = other.run.placed_ms + situation.policy.min_run_ms
+            if rule == "rebalance":
+                waited_ms = other.run.placed_ms - waiting_since_ms(other)
+                ripe_ms = max(ripe_ms, other.run.placed_ms + round(EARNED_BY_WAITING * waited_ms))
             if ripe_ms > situation.now_ms:
                 self.ripens_ms = min(ripe_ms, self.ripens_ms or ripe_ms)
                 continue
@@ -118,8 +123,7 @@ class Preemptor:
             return
         long_ms = situation.now_ms + LONGER_BY * self._job.spec.timeout_ms
         for holding in self._state.usage.preemptible.values():
-            # A run that was overdue would be overdue again at once, and only displace another.
-            may_yield = holding.team in above_share and holding.ends_ms >= long_ms and not holding.overdue
+            may_yield = holding.team in above_share and holding.ends_ms >= long_ms
             if not outranks and not may_yield:
                 continue
             if owing is not None and holding.team not in owing.teams:

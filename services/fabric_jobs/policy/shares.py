@@ -45,12 +45,13 @@ class Shares:
         self._fair_milli: dict[str, float] = {}
         self._divide(entitlements.top, self._fleet_milli)
         self._mean_weight = weights / max(1, len(self._demands))
-        self._setbacks: dict[str, float] = {}
+        self._setbacks: dict[str, tuple[float, float]] = {}
 
-    def setback_ms(self, team: str) -> float:
+    def setback_ms(self, team: str, timeout_ms: int = 0) -> float:
+        """For a job of the team with this timeout."""
         if team not in self._setbacks:
-            self._setbacks[team] = self._setback_ms(team) if team in self._demands else 0
-        return self._setbacks[team]
+            self._setbacks[team] = self._setbacks_ms(team) if team in self._demands else (0, 0)
+        return self._setbacks[team][timeout_ms > self._usage.policy.half_life_ms]
 
     def fair_share(self, team: str) -> float:
         """The part of the fleet that is the team's if it wants it, given what the others want."""
@@ -88,10 +89,13 @@ class Shares:
     def _use_milli(self, team: str) -> float:
         return self._recent[team] + self._usage.of(team).load_milli * LOOK_AHEAD
 
-    def _setback_ms(self, team: str) -> float:
+    def _setbacks_ms(self, team: str) -> tuple[float, float]:
+        """For a short job, and for one that may last so long that what it adds is an excess already."""
         use = self._use_milli(team) / self._fleet_milli * self._mean_weight / self._teams[team].weight
         excess = min(1, max(0, self.recent_share(team) / self.fair_share(team) - 1) / FULL_EXCESS)
-        return SETBACK_PER_DOUBLING_MS * math.log2(1 + use / LEAST_USE) + SETBACK_FOR_EXCESS_MS * excess
+        coming_excess = 1 if self.surplus_milli(team) >= 0 else excess
+        for_use_ms = SETBACK_PER_DOUBLING_MS * math.log2(1 + use / LEAST_USE)
+        return for_use_ms + SETBACK_FOR_EXCESS_MS * excess, for_use_ms + SETBACK_FOR_EXCESS_MS * coming_excess
 
     def _divide(self, peers: Sequence[Account], whole_milli: float) -> None:
         """By weight, with what the modest leave going to the others."""

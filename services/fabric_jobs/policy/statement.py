@@ -6,7 +6,7 @@ from statistics import mean, median
 from fabric_jobs.policy import order, queue, shares
 from fabric_jobs.policy.entitlements import Account
 from fabric_jobs.policy.permissions import stated
-from fabric_jobs.policy.preemption import LONGER_BY
+from fabric_jobs.policy.preemption import EARNED_BY_WAITING, LONGER_BY
 from fabric_jobs.policy.situation import Situation
 from fabric_jobs.state.history import History
 from fabric_jobs.state.usage import Amounts, amount_of
@@ -49,7 +49,8 @@ def _rules(policy: Policy) -> dict[str, str]:
         f"and {span(policy.gang_head_start_ms)} earlier for a gang. A team's turns are set back "
         f"{span(shares.SETBACK_PER_DOUBLING_MS)} for each doubling of its recent use for its weight, and "
         f"{span(shares.SETBACK_FOR_EXCESS_MS)} for {shares.FULL_EXCESS:.0%} more than its fair share. Use is "
-        f"forgotten with a half-life of {span(policy.half_life_ms)}.",
+        f"forgotten with a half-life of {span(policy.half_life_ms)}, and a job with a longer timeout gets that "
+        "last setback as soon as its team holds its share.",
         "reservation": f"In each pool and class, the first {policy.reservations} blocked jobs reserve the "
         "room that timeouts will free soonest.",
         "backfill": "A later job may use reserved room if its timeout ends before the room is needed.",
@@ -57,9 +58,10 @@ def _rules(policy: Policy) -> dict[str, str]:
         "and only when the whole new placement is proven. The runs that lose the least work go, after at "
         f"least {span(policy.min_run_ms)} of running and with {span(policy.grace_ms)} of grace. A job is "
         f"preempted at most {policy.max_preemptions} times, keeps its age and spends no retry.",
-        "rebalance": f"After {span(policy.rebalance_ms)} of waiting, a job of a team below its fair share "
-        f"may also displace preemptible runs of its class from teams above theirs, if they have {LONGER_BY} "
-        "times its timeout left and would lose less time than it has waited."
+        "rebalance": f"After {span(policy.rebalance_ms)} of waiting, a job of a team below its fair share, "
+        "now or of late, may also displace preemptible runs of its class from teams above theirs, if they "
+        f"have {LONGER_BY} times its timeout left, would lose less time than it has waited, and have run for "
+        f"{EARNED_BY_WAITING:.0%} of their own wait."
         if policy.rebalance_ms is not None
         else "Fair share preempts nothing.",
         "overflow": "On-demand pools take what the others cannot, from teams that are allowed them.",
