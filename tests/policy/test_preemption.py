@@ -112,6 +112,28 @@ def test_fair_share_preempts_only_where_that_pays_and_is_allowed():
     assert victims(rebalanced({"rebalance_after": None})) == []
 
 
+def test_a_team_that_has_had_less_of_late_may_take_a_surplus_though_it_holds_its_share():
+    fleet = Scenario(node(gpus=6), config={"teams": {"early": {}, "late": {}, "wide": {}}})
+    for index in range(4):
+        fields = {"timeout": "7d", "preemptible": True, "checkpoint_interval_ms": ms("5m")}
+        fleet.submit(f"long{index}", "early", gpu=1, **fields)
+        fleet.submit(f"short{index}", "late", at="1d", gpu=1, timeout="4h")
+    fleet.submit("all", "wide", at="1d", gpu=6, timeout="30d")
+    fleet.until("25h")
+    assert [fleet.started_ms(f"short{index}") for index in range(4)] == [ms("1d")] * 2 + [ms("24h10m")] * 2
+
+
+def test_a_run_that_waited_long_is_not_rebalanced_before_it_has_run_a_tenth_of_that():
+    fleet = Scenario(node(gpus=2), config={"teams": {"early": {}, "late": {}}})
+    fleet.submit("first", "early", gpu=2, timeout="20h")
+    for index in range(2):
+        fields = {"timeout": "7d", "preemptible": True, "checkpoint_interval_ms": ms("5m")}
+        fleet.submit(f"long{index}", "early", gpu=1, **fields)
+    fleet.submit("short", "late", at="20h30m", gpu=1, timeout="4h")
+    fleet.until("25h")
+    assert fleet.started_ms("short") == ms("22h")
+
+
 def test_slices_that_take_whole_gpus_reclaim_no_more_than_the_guarantee():
     teams = {"vision": {"guaranteed": {"gpu": 2}}, "speech": {"guaranteed": {"gpu": 2}}}
     fleet = Scenario(node(gpus=4), config={"teams": teams})

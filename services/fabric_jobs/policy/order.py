@@ -20,12 +20,14 @@ FLOOD_JOBS = 50
 _FEW_GANGS = 8
 _TOP_RANK = 1001
 
+Band = tuple[bool, int, bool]
+"""Whether a job is beyond every guarantee, its class's rank negated, and whether it has slack."""
+
 
 class Standing(NamedTuple):
     """What all jobs of a lane have in common in the order. The lower goes first."""
 
-    band: tuple[bool, int, bool]
-    """Whether it is beyond every guarantee, its class's rank negated, and whether it has slack."""
+    band: Band
     overdue: bool
 
     @property
@@ -40,7 +42,7 @@ class Standing(NamedTuple):
         return "priority" if rank < 0 else "fair_share"
 
 
-Key = tuple[tuple[bool, int, bool], float, tuple[int, int]]
+Key = tuple[Band, float, tuple[int, int]]
 FIRST_IN_BAND = float("-inf")
 _OVERDUE_FIRST = -1e18
 

@@ -8,7 +8,7 @@ from fabric_jobs.policy.backfill import Barred, Calendar, first_opening
 from fabric_jobs.policy.fleet import Route
 from fabric_jobs.policy.growth import admit_without_room
 from fabric_jobs.policy.kept_quotas import KeptQuotas
-from fabric_jobs.policy.order import FIRST_IN_BAND, Key, Order, Walk
+from fabric_jobs.policy.order import FIRST_IN_BAND, Band, Key, Order, Walk
 from fabric_jobs.policy.preemption import Preemptor
 from fabric_jobs.policy.queue import Lane, Ticket, Urgency, gives_up_ms
 from fabric_jobs.policy.recall import Recall
@@ -33,9 +33,9 @@ class Round:
         self._order = Order(situation)
         self._standing = self._state.reservations.by_job
         self._kept: dict[str, Reserved] = {}
-        self._reserving: dict[tuple[object, str], int] = {}
+        self._reserving: dict[tuple[Band, str], int] = {}
         """By band and pool, the blocked jobs that have had their chance to reserve."""
-        self._full_bands: set[object] = set()
+        self._full_bands: set[Band] = set()
         """Those that have had their chances in every pool."""
         self._kept_quotas = KeptQuotas(situation)
         self._roomless: list[Lane] = []
@@ -98,9 +98,10 @@ class Round:
             return True
         routes = situation.routes(ticket)
         shortfall = None
-        for route in routes:
+        may_fit = ticket.lane.least_milli <= self._widest_milli
+        for route in routes if may_fit or situation.entitlements.bind else ():
             found = situation.shortfall(ticket, route)
-            if not found and (room := self._room(ticket, route)):
+            if may_fit and not found and (room := self._room(ticket, route)):
                 found = situation.shortfall_in(job, room)
                 if not found:
                     return self._admit_unless_kept(ticket, room)
@@ -110,18 +111,17 @@ class Round:
             return False
         if situation.could_preempt(ticket) and self._preempt(ticket, routes[0]):
             return True
+        band, overdue = self._order.standing(ticket)
         if shortfall:
-            self._kept_quotas.add(ticket, routes[0], shortfall, overdue=self._order.standing(ticket).overdue)
+            self._kept_quotas.add(ticket, routes[0], shortfall, overdue=overdue)
         if not shortfall or len(routes) > 1:
             self._roomless.append(ticket.lane)
-        if not shortfall or self._order.standing(ticket).overdue:
-            self._reserve(ticket, routes[0])
+        if (not shortfall or overdue) and band not in self._full_bands and self._needs_reservation(ticket):
+            self._reserve(ticket, routes[0], band)
         return False
 
     def _room(self, ticket: Ticket, route: Route) -> Room | None:
         """Where it can, a job also spares the reservations of the jobs behind it."""
-        if ticket.lane.least_milli > self._widest_milli:
-            return None
         situation, job = self._situation, ticket.job
         room = situation.room(ticket, route)
         if room and any(slot.node in self._state.reservations.nodes for slot in room.slots):
@@ -196,11 +196,9 @@ class Round:
         self._order.count(job.team, ticket.lane.load_milli)
         return True
 
-    def _reserve(self, ticket: Ticket, route: Route) -> None:
+    def _reserve(self, ticket: Ticket, route: Route, band: Band) -> None:
         situation, job = self._situation, ticket.job
-        band, most = self._order.standing(ticket).band, situation.policy.reservations
-        if band in self._full_bands or not self._needs_reservation(ticket):
-            return
+        most = situation.policy.reservations
         suitable = situation.fleet.suitable_pools(ticket.lane, route)
         pools = {pool for pool in suitable if self._reserving.get((band, pool), 0) < most}
         if not pools:

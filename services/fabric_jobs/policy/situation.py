@@ -78,7 +78,7 @@ class Situation:
         return Shares(self.entitlements, self.state.usage, waiting_milli, fleet_milli, self.now_ms)
 
     def is_below_share(self, ticket: Ticket) -> bool:
-        """Whether its team is owed more, now or for the recent past, where that is a ground for preemption."""
+        """Whether its team is owed more, now or of late, where that is a ground for preemption."""
         if self.policy.rebalance_ms is None or len(self.state.config.teams) == 1:
             return False
         return self.shares.is_underfed(ticket.job.team, ticket.lane.load_milli)

@@ -49,8 +49,8 @@ def _rules(policy: Policy) -> dict[str, str]:
         f"and {span(policy.gang_head_start_ms)} earlier for a gang. A team's turns are set back "
         f"{span(shares.SETBACK_PER_DOUBLING_MS)} for each doubling of its recent use for its weight, and "
         f"{span(shares.SETBACK_FOR_EXCESS_MS)} for {shares.FULL_EXCESS:.0%} more than its fair share. Use is "
-        f"forgotten with a half-life of {span(policy.half_life_ms)}, and a job with a longer timeout gets that "
-        "last setback as soon as its team holds its share.",
+        f"forgotten with a half-life of {span(policy.half_life_ms)}, and a job with a longer timeout gets "
+        "that last setback as soon as its team holds its share.",
         "reservation": f"In each pool and class, the first {policy.reservations} blocked jobs reserve the "
         "room that timeouts will free soonest.",
         "backfill": "A later job may use reserved room if its timeout ends before the room is needed.",

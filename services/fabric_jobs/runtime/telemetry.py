@@ -38,7 +38,7 @@ def collecting(collector: Collector) -> Iterator[None]:
 
 
 class _StandardError:
-    """Drops a line that it cannot write, since a full disk under its log is no reason for a service to end."""
+    """Drops a line that it cannot write, since a full disk under its log is no reason to stop."""
 
     def write(self, line: bytes) -> None:
         try:

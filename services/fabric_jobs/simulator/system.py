@@ -23,13 +23,14 @@ from fabric_schemas.spec import JobSpec
 class Simulation(Engine):
     """The services' own rules, with stand-ins only for what touches the world."""
 
-    def __init__(self, start_ms: int = 0) -> None:
+    def __init__(self, start_ms: int = 0, *, may_grow: bool = True) -> None:
         super().__init__(start_ms)
         self.execution = Execution(self)
         self.add_service("admission", AdmissionRules)
         self.add_service("placement", PlacementRules)
-        self.add_service("provisioner", ProvisionerRules)
-        self.add_service("provisioner", SimulatedCloud)
+        if may_grow:
+            self.add_service("provisioner", ProvisionerRules)
+            self.add_service("provisioner", SimulatedCloud)
 
     def open(self, config: Config, nodes: Iterable[Node]) -> None:
         cloud = config.cloud.model_copy(update={"provider": "simulated"})

@@ -37,7 +37,8 @@ def simulate(
     config = config.model_copy(update={"teams": dict.fromkeys(teams.values(), Team()) | config.teams})
     arrivals = {f"j{index}": job for index, job in enumerate(sorted(jobs, key=lambda job: job.submit_ms))}
 
-    simulation = Simulation(min((job.submit_ms for job in jobs), default=0))
+    start_ms = min((job.submit_ms for job in jobs), default=0)
+    simulation = Simulation(start_ms, may_grow=any(pool.grow for pool in config.pools))
     recorder = Recorder(simulation.state, {key: (job.name, job.team) for key, job in arrivals.items()})
     simulation.observers.append(recorder.observe)
     simulation.open(config, fleet if nodes is None else ())
