@@ -112,10 +112,11 @@ class Forecast:
 
     def _held_in(self, pools: frozenset[str]) -> Iterable[Holding]:
         ledger, holdings = self._state.ledger, self._state.usage.holdings
-        if pools.issuperset(self._situation.fleet.pools):
-            return holdings.values()
         names = {name for name, node in ledger.nodes.items() if node.node.pool in pools}
-        return (each for job, each in holdings.items() if ledger.holdings[job][1][0].node in names)
+        # A job that waits for machines holds quota and no slot.
+        return [
+            holdings[job] for job, (_, slots) in ledger.holdings.items() if slots and slots[0].node in names
+        ]
 
     def _is_short_of_quota(self, lane: Lane) -> bool:
         if lane not in self._short_of_quota:
