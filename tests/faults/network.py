@@ -49,8 +49,8 @@ class Connection:
         self.broker, self.process, self.client = broker, process, self
         self.is_cut_off = False
         self.on_write = lambda: None
-        """Called at each write. What it gives travels with the messages, for the checks."""
-        self._contexts = {}
+        self.contexts = {}
+        """By id, what a message's writer knew when it decided. This travels with it, for the checks."""
         self._sent_until_s = 0.0
         self._inboxes = itertools.count()
 
@@ -58,10 +58,12 @@ class Connection:
     def is_connected(self):
         return self.process.is_alive and not self.is_cut_off and not self.broker.is_down
 
+    def check_sizes(self, messages):
+        assert all(len(message.payload) < 2**20 for message in messages)
+
     async def append(self, messages):
-        # A write that is tried again was still decided by what its writer knew at first.
-        context = self._contexts.setdefault(messages[0].id, self.on_write()) if messages else None
-        answer = await self._call(ANSWER_TIMEOUT_S, self._store, messages, context)
+        self.on_write()
+        answer = await self._call(ANSWER_TIMEOUT_S, self._store, messages)
         if answer is None:
             raise LogUnavailable("the log did not confirm a write")
         return answer
@@ -71,15 +73,15 @@ class Connection:
             return answer
         raise LogUnavailable("JetStream does not answer")
 
-    def _store(self, messages, context):
+    def _store(self, messages):
         broker = self.broker
         if broker.goes_wrong():
             for message in messages[: broker.scheduler.random.randint(0, len(messages))]:
-                broker.store(message, context)
+                broker.store(message, self.contexts.get(message.id))
             if broker.scheduler.random.random() < 0.5:
                 broker.forget_ids()
             return None
-        return [broker.store(message, context) for message in messages]
+        return [broker.store(message, self.contexts.get(message.id)) for message in messages]
 
     async def _call(self, timeout_s, serve, *arguments):
         if not self.is_connected:

@@ -52,7 +52,12 @@ class Instance(Service):
     def _on_write(self):
         if self.on_next_write:
             self.process.countdown, self.on_next_write = self.on_next_write, None
-        return self.state.config
+
+    def _addressed(self, *arguments):
+        messages = super()._addressed(*arguments)
+        for message in messages:
+            self.bus.contexts.setdefault(message.id, self.state.config)
+        return messages
 
 
 class World:
@@ -105,8 +110,7 @@ class World:
 
     async def _serve(self, service):
         async with asyncio.TaskGroup() as group:
-            group.create_task(service.follower.run())
-            group.create_task(service.lease.keep_current())
+            group.create_task(service.keep_in_step())
             await service.confirm_lease()
             if service.name == "gateway":
                 await self.users.use(service)

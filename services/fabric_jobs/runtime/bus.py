@@ -184,15 +184,18 @@ class Bus:
         self._is_near_limit = _is_near_limit(info)
         return Extent(info["state"]["first_seq"], info["state"]["last_seq"])
 
+    def check_sizes(self, messages: Sequence[Outgoing]) -> None:
+        for message in messages:
+            if len(message.payload) + 256 > self.client.max_payload:
+                raise EventTooLarge(f"an event of {len(message.payload)} bytes is too large for NATS")
+
     async def append(self, messages: Sequence[Outgoing]) -> list[int]:
         """Write in order, without waiting between messages, and give each one's sequence."""
         if not self.client.is_connected:
             raise LogUnavailable("NATS is not connected")
         if self._is_near_limit:
             raise LogFull("a replicated log takes nothing this near its limit")
-        for message in messages:
-            if len(message.payload) + 256 > self.client.max_payload:
-                raise EventTooLarge(f"an event of {len(message.payload)} bytes is too large for NATS")
+        self.check_sizes(messages)
         if not messages:
             return []
         ticket = next(self._tickets)

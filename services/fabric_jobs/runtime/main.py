@@ -100,8 +100,7 @@ async def connected(
             await prepare(service)
         async with asyncio.TaskGroup() as group:
             chores = [
-                group.create_task(service.follower.run()),
-                group.create_task(service.lease.keep_current()),
+                group.create_task(service.keep_in_step()),
                 group.create_task(
                     snapshots.keep_saving(snapshot, bus, service.state, settings.snapshot_every)
                 ),

@@ -23,6 +23,7 @@ from fabric_jobs.runtime.archive import Stored
 from fabric_jobs.runtime.bus import Bus, LogUnavailable, Outgoing
 from fabric_jobs.runtime.follower import Follower, read_entry
 from fabric_jobs.runtime.lease import LeaderStatus, Lease, ask_leader
+from fabric_jobs.runtime.outbox import Outbox
 from fabric_jobs.runtime.settings import Settings
 from fabric_jobs.runtime.telemetry import DECISION_SECONDS, SET_ASIDE, WRITE_FAILURES, WRITTEN
 from fabric_jobs.state import Rules, State
@@ -32,7 +33,6 @@ from fabric_schemas.events.envelope import UnreadableEventError
 from fabric_schemas.events.jobs import Submitted
 from fabric_schemas.model import ServiceName
 
-_RETRY_AFTER_S = 0.25
 _BATCH = 2000
 _KEPT_OF_UNREADABLE_BYTES = 64 * 1024
 
@@ -54,6 +54,7 @@ class Service:
         self.state = state
         self.log = structlog.get_logger()
         self.follower = Follower(bus, state, self._on_entry, self._on_unreadable)
+        self.outbox = Outbox(self._write_and_fold)
         self.lease = Lease(self, f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}")
         self._observers: list[Callable[[Entry], None]] = []
         self._took_effect: dict[str, bool] = {}
@@ -62,6 +63,13 @@ class Service:
     @staticmethod
     def now_ms() -> int:
         return time.time_ns() // 1_000_000
+
+    async def keep_in_step(self) -> None:
+        """Read the log and write to it, until cancelled."""
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self.follower.run())
+            group.create_task(self.outbox.run())
+            group.create_task(self.lease.keep_current())
 
     def observe(self, observer: Callable[[Entry], None]) -> None:
         """Call `observer` with each entry that takes effect, right after it is folded."""
@@ -85,15 +93,11 @@ class Service:
     ) -> list[bool]:
         """Write, however long it takes, and once the events are folded say which took effect."""
         messages = self._addressed(events, actor, time_ms)
+        self.bus.check_sizes(messages)
         self._took_effect.update((message.id, False) for message in messages)
         try:
-            while True:
-                try:
-                    await self.folded(max(await self._write(messages), default=0))
-                    return [self._took_effect.get(message.id, False) for message in messages]
-                except LogUnavailable as error:
-                    self.log.warning("write_failed", error=str(error))
-                    await asyncio.sleep(_RETRY_AFTER_S)
+            await self.outbox.send(messages)
+            return [self._took_effect.get(message.id, False) for message in messages]
         finally:
             for message in messages:
                 self._took_effect.pop(message.id, None)
@@ -209,11 +213,16 @@ class Service:
         with contextlib.suppress(LogUnavailable):
             await self.bus.append([message])
 
+    async def _write_and_fold(self, messages: Sequence[Outgoing]) -> None:
+        if messages:
+            await self.folded(max(await self._write(messages)))
+
     async def _write(self, messages: Sequence[Outgoing]) -> list[int]:
         try:
             return await self.bus.append(messages)
-        except LogUnavailable:
+        except LogUnavailable as error:
             WRITE_FAILURES.inc()
+            self.log.warning("write_failed", error=str(error))
             raise
 
     def _addressed(self, events: Sequence[Event], actor: str | None, time_ms: int | None) -> list[Outgoing]:
