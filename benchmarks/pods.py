@@ -37,7 +37,10 @@ async def measure(folder, scale):
         S3(folder / "s3") as s3,
         Registry(folder / "registry") as registry,
         ControlPlane(folder / "cluster") as cluster,
-        Site(folder, cluster, s3, registry, config=CONFIG, teams=("default",), instead=_finish) as site,
+        (
+            site := Site(folder, cluster, s3, registry, config=CONFIG, teams=("default",), instead=_finish)
+        ).installed(),
+        site.system,
     ):
         os.environ.update(s3.environment)
         site.add_nodes(*(node(f"a100-{number}", "a100", gpus=[gpu()] * 8) for number in range(16)))
