@@ -9,8 +9,10 @@ from benchmarks import fleet
 from benchmarks.driver import driving
 from benchmarks.figures import Figure, breakdown, scaled
 from benchmarks.meters import SERVERS, resident_bytes
+from fabric_jobs.runtime.settings import Settings
 
 WARM_UP_SHARE = 0.25
+RESTARTS = 5
 
 
 async def measure(folder, scale):
@@ -28,9 +30,15 @@ async def measure(folder, scale):
         name = f"most that a service grew from {warm_up:,} to {jobs:,} finished jobs"
         yield Figure(name, growth, "%", under=10, detail=f"bytes for each job: {breakdown(each)}")
 
-        events = (await driver.log()).last_seq
-        seconds = await _restart(driver)
-        yield Figure(f"kill -9 of all services to a job placed, {events:,} events", seconds, "s", under=10)
+        # A restart reads all that came after the last snapshot, so these are spread between two snapshots.
+        events, timings = (await driver.log()).last_seq, []
+        jobs_between = Settings().snapshot_every * jobs / events / RESTARTS
+        for number in range(RESTARTS):
+            timings.append(await _restart(driver))
+            await driver.settled()
+            await driver.run(fleet.mixed_jobs(round(jobs_between * min(scale, 1)), seed=3 + number))
+        name = f"kill -9 of all services to a job placed, {events:,} events, slowest"
+        yield Figure(name, max(timings), "s", under=10, detail=", ".join(f"{each:.1f}" for each in timings))
 
 
 async def _restart(driver) -> float:

@@ -34,7 +34,7 @@ class Settings(BaseSettings):
     health_port: int | None = Field(None, ge=1, le=65535)
     """Serves /healthz, /readyz and /metrics."""
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"
-    snapshot_every: int = Field(50_000, ge=1)
+    snapshot_every: int = Field(25_000, ge=1)
     """Events between snapshots, which bounds how many a restart must read."""
 
     @field_validator("nats_url")
