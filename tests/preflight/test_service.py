@@ -1,14 +1,18 @@
+import asyncio
 import threading
 from pathlib import Path
 
 import pytest
 
+from fabric_jobs.preflight import service
+from fabric_jobs.preflight.examination import Findings
 from fabric_jobs.preflight.service import Settings
+from fabric_jobs.runtime.bus import Bus
 from fabric_jobs.runtime.main import connected
 from fabric_jobs.storage import open_store
 from fabric_jobs.storage.preparation import unpack_source
 from fabric_schemas.claim import Claim
-from fabric_schemas.events.jobs import CancelRequested, Ended, Waiting
+from fabric_schemas.events.jobs import CancelRequested, Ended, Submitted, Waiting
 from fabric_schemas.files.config import validate_config
 from fabric_schemas.problems import Problem, WhatIfAnswer, WhatIfQuestion
 from fabric_schemas.questions import DryRunAnswer
@@ -234,3 +238,26 @@ async def test_a_queued_job_is_told_when_it_becomes_impossible_and_when_that_is_
     )
     await rig.configure()
     await eventually(lambda: not large.notes[0].problems)
+
+
+async def test_a_burst_is_examined_no_faster_than_the_log_takes_the_verdicts(rig, monkeypatch):
+    examined, in_hand = [], []
+
+    async def examine(tools, request, _asker):
+        examined.append(request.job)
+        in_hand.append(sum(tools.service.state.outcome(job) is None for job in examined))
+        return Findings([Problem(code="bad_value", message="no")])
+
+    async def append_slowly(bus, messages, append=Bus.append):
+        await asyncio.sleep(0.05)
+        return await append(bus, messages)
+
+    monkeypatch.setattr(service, "examine", examine)
+    monkeypatch.setattr(service, "_BATCH", 10)
+    monkeypatch.setattr(service, "_BATCH_PATIENCE_S", 0.001)
+    await rig.stop()
+    await rig.gateway.record(*(Submitted(job=f"b{number}", team="vision") for number in range(100)))
+    monkeypatch.setattr(Bus, "append", append_slowly)
+    await rig.start()
+    await eventually(lambda: rig.state.outcome("b99"), "the last verdict")
+    assert max(in_hand) <= 20

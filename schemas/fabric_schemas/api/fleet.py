@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from fabric_schemas.api import Moment
 from fabric_schemas.events.fences import Verdict
@@ -91,4 +91,7 @@ class FenceView(Model):
 
 
 class CordonRequest(Model):
+    # FastAPI warns about a request body that is built late.
+    model_config = ConfigDict(defer_build=False)
+
     note: Line | None = Field(None, description="Why, for whoever looks at the node or loses a run to it.")
