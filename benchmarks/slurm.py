@@ -155,8 +155,11 @@ class Slurm:
             self._stack = stack.pop_all()
         return self
 
-    def __exit__(self, *_):
-        self._stack.close()
+    def __exit__(self, failure, *_):
+        with self._stack:
+            if failure is None:
+                # A job's slurmstepd outlives the daemons, and would try for ever to report to them.
+                wait_until(self._is_idle, "Slurm's last job to end")
 
     def _is_idle(self) -> bool:
         for name, daemon in self._daemons.items():

@@ -69,8 +69,26 @@ class NatsCluster:
                 undo.callback(node.start(wait=False).kill)
             for node in self.nodes:
                 node.wait_ready()
+            self._bring_in_stragglers()
             undo.pop_all()
         return self
+
+    def _bring_in_stragglers(self):
+        """NATS 2.10 at times leaves one of three new servers out of JetStream, until that one restarts."""
+        for _ in range(5):
+            with suppress(AssertionError):
+                wait_until(lambda: not self._stragglers(), "every server to join", 3)
+                return
+            for node in self._stragglers():
+                node.restart()
+        raise AssertionError("the NATS servers did not form one JetStream cluster")
+
+    def _stragglers(self):
+        members = set()
+        for node in self.nodes:
+            group = httpx.get(f"{node.monitor_url}/jsz", trust_env=False).json().get("meta_cluster", {})
+            members |= {group.get("leader"), *(replica["name"] for replica in group.get("replicas", ()))}
+        return [node for index, node in enumerate(self.nodes) if f"n{index}" not in members]
 
     def __exit__(self, *_):
         for node in self.nodes:
