@@ -46,7 +46,7 @@ chaos: .venv/installed-dev  ## Run jobs through faults and check the outcome; AR
 	@$(BIN)/python scripts/install_tools.py nats-server nats-server-cluster redis-server weed
 	$(BIN)/python -m tests.chaos $(ARGS)
 
-bench: tools  ## Measure speed and memory, in about half an hour. BENCH_ARGS='--scale 0.05' tries it small
+bench: tools  ## Measure speed and memory, in about 40 minutes. BENCH_ARGS='--scale 0.05' tries it small
 	$(BIN)/python -m benchmarks $(BENCH_ARGS)
 
 clean:  ## Remove what the other targets installed
