@@ -1,4 +1,4 @@
-"""The benchmarks borrow the tests' fixtures, and must keep up with them. At this size their figures mean nothing."""
+"""The benchmarks borrow the tests' fixtures, and must keep up with them. These figures mean nothing."""
 
 import json
 import subprocess
