@@ -37,17 +37,17 @@ async def measure(folder, scale):
         S3(folder / "s3") as s3,
         Registry(folder / "registry") as registry,
         ControlPlane(folder / "cluster") as cluster,
-        (
-            site := Site(folder, cluster, s3, registry, config=CONFIG, teams=("default",), instead=_finish)
-        ).installed(),
-        site.system,
     ):
-        os.environ.update(s3.environment)
-        site.add_nodes(*(node(f"a100-{number}", "a100", gpus=[gpu()] * 8) for number in range(16)))
-        async with attached(site.system) as driver:
-            await driver.run([JOB] * 5)
-            servers = {name: psutil.Process(one.pid) for name, one in (cluster.servers | {"s3": s3}).items()}
-            meter = CpuMeter(processes(site.system) | servers)
-            seconds = await driver.run([JOB] * jobs)
-            yield Figure(f"{jobs:,} jobs, each a pod with a DRA claim", jobs / seconds, "a second")
-            yield meter.per(jobs, "job")
+        site = Site(folder, cluster, s3, registry, config=CONFIG, teams=("default",), instead=_finish)
+        with site.installed() as system, system:
+            os.environ.update(s3.environment)
+            site.add_nodes(*(node(f"a100-{number}", "a100", gpus=[gpu()] * 8) for number in range(16)))
+            async with attached(system) as driver:
+                await driver.run([JOB] * 5)
+                servers = {
+                    name: psutil.Process(one.pid) for name, one in (cluster.servers | {"s3": s3}).items()
+                }
+                meter = CpuMeter(processes(system) | servers)
+                seconds = await driver.run([JOB] * jobs)
+                yield Figure(f"{jobs:,} jobs, each a pod with a DRA claim", jobs / seconds, "a second")
+                yield meter.per(jobs, "job")

@@ -76,7 +76,7 @@ class Preflight:
                 if len(started) == _BATCH:
                     # A backlog becomes tasks no faster than they finish, yet slow ones do not stop it.
                     await asyncio.wait(started, timeout=_BATCH_PATIENCE_S)
-                    await self._service.outbox.send([])
+                    await self._service.outbox.send([])  # and no faster than the log takes their verdicts
                     continue
                 with suppress(TimeoutError):
                     async with asyncio.timeout(

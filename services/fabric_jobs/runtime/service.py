@@ -93,7 +93,7 @@ class Service:
     ) -> list[bool]:
         """Write, however long it takes, and once the events are folded say which took effect."""
         messages = self._addressed(events, actor, time_ms)
-        self.bus.check_sizes(messages)
+        self.bus.check_sizes(messages)  # here, or it would fail the outbox and not just this caller
         self._took_effect.update((message.id, False) for message in messages)
         try:
             await self.outbox.send(messages)
