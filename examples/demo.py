@@ -11,6 +11,7 @@ from pathlib import Path
 from rich.console import Console
 
 from fabric_jobs.client import Client
+from fabric_schemas.files.job import read_job
 
 ROOT = Path(__file__).resolve().parent.parent
 FABCTL = [sys.executable, "-m", "fabric_jobs.cli"]
@@ -60,7 +61,10 @@ def tour(client):
     until(client, train, "running")
 
     console.rule("2. A job that waits for quota")
-    quota = submit(client, "waits-for-quota")
+    # On a busy machine the training can end before another fabctl has started.
+    file = Path("examples/waits-for-quota.yaml")
+    quota = client.submit(read_job(file.read_bytes()).to_request()).id
+    console.print(f"Submitted {file} through the Python client.")
     until(client, quota, "queued")
     fabctl("why", quota)
 
