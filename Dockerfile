@@ -24,7 +24,7 @@ CMD ["fabric-gateway"]
 
 # git fetches sources.
 FROM base AS preflight
-RUN apt-get update && apt-get install --yes --no-install-recommends git openssh-client && rm -rf /var/lib/apt/lists/*
+RUN apt-get update && apt-get install --yes --no-install-recommends git git-lfs openssh-client && rm -rf /var/lib/apt/lists/*
 RUN pip install "$(echo /wheels/*.whl)[preflight]"
 USER 10001
 CMD ["fabric-preflight"]
@@ -44,7 +44,7 @@ RUN pip install "$(echo /wheels/*.whl)[provisioner]"
 USER 10001
 CMD ["fabric-provisioner"]
 
-# This is also the helper image of a job's pod, which borrows busybox from it.
+# With busybox, it can also serve as the helper image.
 FROM base AS executor
 RUN apt-get update && apt-get install --yes --no-install-recommends busybox-static && rm -rf /var/lib/apt/lists/*
 RUN pip install "$(echo /wheels/*.whl)[executor]"
@@ -55,3 +55,17 @@ FROM base AS publisher
 RUN pip install "$(echo /wheels/*.whl)[publisher]"
 USER 10001
 CMD ["fabric-publisher"]
+
+# Every job's pod pulls this one, so it has no client for Kubernetes, NATS or HTTP, and of botocore only S3's part.
+FROM wheel AS helper-packages
+RUN apt-get update && apt-get install --yes --no-install-recommends busybox-static
+COPY scripts/install_helper.py .
+RUN python install_helper.py /wheels/*.whl /packages
+
+FROM ${PYTHON_IMAGE} AS helper
+COPY --from=helper-packages /bin/busybox /bin/busybox
+COPY --from=helper-packages /packages /packages
+ENV PYTHONPATH=/packages
+# The base image ships no bytecode, and a pod's user could not save any.
+RUN python -c "import fabric_jobs.executor.kubernetes.pod.agent, fabric_jobs.executor.kubernetes.pod.toolkit"
+USER 10001

@@ -17,7 +17,7 @@ async def main(url, team):
     # A team may hear replies only on its own inboxes.
     connection = await nats.connect(url.split(","), inbox_prefix=f"_INBOX.team-{team}")
     # Subscribe first, so that no event is missed.
-    events = await connection.subscribe(f"fabric.events.{team}.>")
+    events = await connection.subscribe(f"fabric.facts.{team}.>")
 
     # Sending the same `source` and `id` again never makes a second job.
     request = {
@@ -37,7 +37,6 @@ async def main(url, team):
         event = json.loads((await events.next_msg(timeout=None)).data)
         if event.get("subject") == answer["id"]:
             print(event["time"], event["type"])
-            # Other events may have lost a race. This one is written only once the job has ended.
             if event["type"] == "fabric.job.ended.v1":
                 await connection.close()
                 return event["data"]["outcome"]

@@ -22,6 +22,7 @@ PROGRAMS = [
     Program("helm", conda="kubernetes-helm", brew="helm"),
     Program("docker-compose", conda="docker-compose", brew="docker-compose"),
     Program("docker-registry", debian="docker-registry"),
+    Program("git-lfs", debian="git-lfs", conda="git-lfs", brew="git-lfs"),
     Program("busybox", debian="busybox-static"),
     Program("chromium", debian="chromium"),
 ]

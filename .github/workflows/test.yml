@@ -16,10 +16,13 @@ jobs:
       fail-fast: false
       matrix:
         python: ["3.11", "3.13"]
+        target: [test, slow]
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # tests run earlier releases from the history
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
       - uses: mamba-org/setup-micromamba@v2
-      - run: make test PYTHON=python
+      - run: make ${{ matrix.target }} PYTHON=python

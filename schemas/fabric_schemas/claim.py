@@ -20,6 +20,8 @@ class Claim(Model):
     gpu_milli: int = 0
     """Whole GPUs, or below 1000 a slice of one."""
     gpu_models: tuple[str, ...] = ()
+    gpu_model_bytes: tuple[tuple[str, int], ...] = ()
+    """For some of those models, the least memory that a whole card must report to count as one."""
     gpu_memory_bytes: int = 0
     """The least that each GPU must report; for a slice, the least that the slice must hold."""
     slice_bytes: int = 0
@@ -54,6 +56,7 @@ class Topology(Model):
 
     within: str | None = None
     prefer: str | None = None
+    one_per_node: bool = False
 
 
 class Slot(Model):

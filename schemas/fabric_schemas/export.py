@@ -5,7 +5,7 @@ import inspect
 import json
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
@@ -16,9 +16,12 @@ from fabric_schemas.api.jobs import Submission
 from fabric_schemas.config import Config
 from fabric_schemas.events import EVENTS, JobEvent
 from fabric_schemas.events.envelope import CONTENT_TYPE
+from fabric_schemas.events.jobs import Outcome
+from fabric_schemas.events.runs import Exited, Placed
 from fabric_schemas.files.job import JobFile
 from fabric_schemas.manifest import Manifest
 from fabric_schemas.reasons import REASONS
+from fabric_schemas.records import Phase
 
 Json = dict[str, Any]
 
@@ -76,7 +79,23 @@ def _logged(event_type: str, data: Json) -> Json:
         subject={**_TEXT, "description": "The job's id."},
         epoch={"type": "integer", "description": "Of the writer's lease."},
         actor={**_TEXT, "description": "The person or system that asked for it."},
+        rules={"type": "integer", "description": "The newest version of the rules that its writer knows."},
     )
+
+
+def _fact(event_type: str, data: Json) -> Json:
+    event, envelope = EVENTS[event_type], _logged(event_type, data)
+    added: Json = {"sequence": {**_TEXT, "description": f"Of the event, in the stream {subjects.STREAM}."}}
+    if issubclass(event, JobEvent):
+        added["team"] = _TEXT
+        added["phase"] = {"enum": [phase.value for phase in Phase], "description": "The job's, afterwards."}
+    if event is Placed:
+        added["usdmicroperhour"] = {**_TEXT, "description": "The run's price, if it has one."}
+    if event is Exited:
+        added["outcome"] = {"enum": list(get_args(Outcome)), "description": "Absent if it is queued again."}
+        added["notbefore"] = {**_TEXT, "format": "date-time", "description": "The end of its back-off."}
+    required = [*envelope["required"], "sequence"]
+    return envelope | {"properties": envelope["properties"] | added, "required": required}
 
 
 def _events() -> Json:
@@ -119,6 +138,8 @@ def _asyncapi() -> Json:
     }
     of_jobs = [name for name in messages if issubclass(EVENTS[name], JobEvent)]
     of_fleet = [name for name in messages if name not in of_jobs]
+    for name, event in sorted(EVENTS.items()):
+        messages[f"fact.{name}"] = messages[name] | {"payload": _fact(name, references[event])}
     messages[_REQUESTED] = {
         "name": _REQUESTED,
         "summary": "Asks for a job. Its `source` and `id` make a resend harmless.",
@@ -128,12 +149,14 @@ def _asyncapi() -> Json:
         messages[name] = {"contentType": "application/json", "payload": references[model]}
     team, job = {"description": "The team's name."}, {"description": "The job's id."}
     service = {"description": "The service that wrote the event."}
+    kind = {"description": "The event's type without `fabric.` and `.v1`, such as `run.placed`."}
     return {
         "asyncapi": "3.0.0",
         "info": {
             "title": "Fabric",
             "version": "1",
-            "description": f"The JetStream stream {subjects.STREAM} keeps every event. Readers must ignore "
+            "description": f"The JetStream stream {subjects.STREAM} keeps every event that a service "
+            f"proposed, and {subjects.FACTS_STREAM} those that took effect, in order. Readers must ignore "
             "fields and types that they do not know.",
         },
         "defaultContentType": CONTENT_TYPE,
@@ -144,11 +167,21 @@ def _asyncapi() -> Json:
                 "fabric.events.{team}.{job}.{service}", of_jobs, team=team, job=job, service=service
             ),
             "fleetEvents": _channel("fabric.events._.fleet.{service}", of_fleet, service=service),
+            "jobFacts": _channel(
+                "fabric.facts.{team}.{job}.{kind}",
+                [f"fact.{n}" for n in of_jobs],
+                team=team,
+                job=job,
+                kind=kind,
+            ),
+            "fleetFacts": _channel("fabric.facts._.fleet.{kind}", [f"fact.{n}" for n in of_fleet], kind=kind),
         },
         "operations": {
             "takeRequest": _operation("receive", "requests") | {"reply": {"channel": _to_channel("replies")}},
             "recordJobEvent": _operation("send", "jobEvents"),
             "recordFleetEvent": _operation("send", "fleetEvents"),
+            "relayJobFact": _operation("send", "jobFacts"),
+            "relayFleetFact": _operation("send", "fleetFacts"),
         },
         "components": {"messages": messages, "schemas": definitions},
     }

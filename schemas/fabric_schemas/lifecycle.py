@@ -1,7 +1,8 @@
-"""The lifecycle of a job: one pure fold, for every reader of the log.
+"""The lifecycle of a job, as a pure fold.
 
 `TRANSITIONS` says in which stages each event is legal and what it does. An event that is not legal changes
-nothing, which is how log order settles races.
+nothing, which is how log order settles races. `is_legal`, `fate_of` and their constants are part of version 1
+of the arbiter's rules, by which a log of 0.1.0 is judged: a later version brings its own and leaves these.
 """
 
 from collections.abc import Callable, Iterable
@@ -29,6 +30,19 @@ WAITS_FOR: dict[Stage, ServiceName] = {
     Stage.PUBLISHING: "publisher",
     Stage.DONE: "publisher",
 }
+
+
+class Fate(NamedTuple):
+    """What the end of a run means for its job."""
+
+    outcome: jobs.Outcome | None
+    """None if it is queued again."""
+    not_before_ms: int = 0
+    """The end of its back-off, if it has one."""
+
+
+_Step = tuple[Phase, Reason | None]
+"""What an event makes the job's timeline show."""
 
 
 def begin(event: jobs.Submitted, entry: Entry) -> Job:
@@ -59,12 +73,38 @@ def is_legal(job: Job, entry: Entry) -> bool:
     )
 
 
-def advance(job: Job, entry: Entry) -> None:
-    """Apply a legal event."""
+def advance(job: Job, entry: Entry, *, fate: Fate | None = None, continues: bool | None = None) -> None:
+    """Apply a legal event.
+
+    A verdict may have recorded the `fate` of a job whose run exits, and whether its last interval
+    `continues`. What is not given is worked out.
+    """
+    event = entry.event
     # Clocks differ between services, and a job's time must not run backwards.
     job.updated_ms = max(job.updated_ms, entry.time_ms)
     job.applied.append(entry.id)
-    TRANSITIONS[type(entry.event)].effect(job, entry.event, entry)
+    job.sequences.append(entry.sequence)
+    if type(event) is runs.Exited:
+        fate = fate or fate_of(job, event, job.updated_ms)
+    step = TRANSITIONS[type(event)].effect(job, event, entry)
+    if step := _meet(job, fate) if fate else step:
+        _enter(job, *step, continues)
+
+
+def fate_of(job: Job, event: runs.Exited, now_ms: int) -> Fate:
+    """For a job whose run is about to exit."""
+    stop = job.run.stop
+    if stop and job.cancel_requested:
+        return Fate("cancelled")
+    if event.ending == "completed":
+        return Fate("succeeded")
+    if stop:
+        return Fate(None if stop.requeue else "failed")
+    endings = [*(run.exit.ending for run in job.runs if run.exit and not run.stop), event.ending]
+    failures = endings.count("failed")
+    if failures > job.spec.retries or len(endings) - failures >= MAX_LOST_RUNS:
+        return Fate("failed")
+    return Fate(None, now_ms + min(FIRST_BACK_OFF_MS << (len(endings) - 1), LONGEST_BACK_OFF_MS))
 
 
 def replay(entries: Iterable[Entry]) -> Job | None:
@@ -78,9 +118,11 @@ def replay(entries: Iterable[Entry]) -> Job | None:
     return job
 
 
-def _enter(job: Job, phase: Phase, reason: Reason | None = None) -> None:
+def _enter(job: Job, phase: Phase, reason: Reason | None, continues: bool | None) -> None:
     last = job.intervals[-1]
-    if last.phase is phase and _goes_on(last, reason, job.updated_ms):
+    if continues is None:
+        continues = last.phase is phase and _goes_on(last, reason, job.updated_ms)
+    if continues:
         job.intervals[-1] = Interval(phase, reason, last.start_ms)
     else:
         job.intervals.append(Interval(phase, reason, job.updated_ms))
@@ -98,31 +140,30 @@ _AWAITING_FIRST_ANSWER = (Phase.QUEUED, Phase.ADMITTED)
 _PROMPT_ANSWER_MS = 1000
 
 
-def _queue(job: Job, reason: Reason | None) -> None:
+def _queue(job: Job, reason: Reason | None) -> _Step:
     job.stage, job.admission = Stage.QUEUED, None
-    _enter(job, Phase.QUEUED, job.hold or reason)
+    return Phase.QUEUED, job.hold or reason
 
 
-def _conclude(job: Job, outcome: jobs.Outcome, reason: Reason | None) -> None:
+def _conclude(job: Job, outcome: jobs.Outcome, reason: Reason | None) -> _Step:
     """Settle the outcome. A job that ever ran has results to publish first."""
     job.outcome, job.outcome_reason, job.admission = outcome, reason, None
-    if job.runs:
-        job.stage = Stage.PUBLISHING
-        _enter(job, Phase.PUBLISHING)
-    else:
-        _finish(job)
+    if not job.runs:
+        return _finish(job)
+    job.stage = Stage.PUBLISHING
+    return Phase.PUBLISHING, None
 
 
-def _finish(job: Job) -> None:
+def _finish(job: Job) -> _Step:
     job.stage = Stage.DONE
-    _enter(job, Phase(str(job.outcome)), job.outcome_reason)
+    return Phase(str(job.outcome)), job.outcome_reason
 
 
-def _accept(job: Job, event: jobs.Accepted, _: Entry) -> None:
+def _accept(job: Job, event: jobs.Accepted, _: Entry) -> _Step:
     job.accepted, job.request, job.priority = event.spec, None, job.priority or event.spec.priority
     if event.notes:
         job.notes += (_advice(event.notes),)
-    _queue(job, None)
+    return _queue(job, None)
 
 
 @lru_cache(maxsize=1024)
@@ -130,73 +171,65 @@ def _advice(notes: tuple[str, ...]) -> Advice:
     return Advice(notes=notes)
 
 
-def _reject(job: Job, event: jobs.Rejected, _: Entry) -> None:
-    _conclude(job, "rejected", Impossible(problems=event.problems))
+def _reject(job: Job, event: jobs.Rejected, _: Entry) -> _Step:
+    return _conclude(job, "rejected", Impossible(problems=event.problems))
 
 
-def _wait(job: Job, event: jobs.Waiting, _: Entry) -> None:
-    _enter(job, Phase.PROVISIONING if job.stage is Stage.NEEDS_MACHINES else job.phase, event.reason)
+def _wait(job: Job, event: jobs.Waiting, _: Entry) -> _Step:
+    return Phase.PROVISIONING if job.stage is Stage.NEEDS_MACHINES else job.phase, event.reason
 
 
 def _note(job: Job, event: jobs.Noted, _: Entry) -> None:
     job.notes = (*(note for note in job.notes if note.code != event.reason.code), event.reason)
 
 
-def _admit(job: Job, event: jobs.Admitted, _: Entry) -> None:
-    if job.stage is Stage.QUEUED:
-        _enter(job, Phase.ADMITTED)
+def _admit(job: Job, event: jobs.Admitted, _: Entry) -> _Step | None:
+    was_queued = job.stage is Stage.QUEUED
     job.stage, job.admission = Stage.HAS_ROOM if event.room else Stage.NEEDS_MACHINES, event
+    return (Phase.ADMITTED, None) if was_queued else None
 
 
-def _block(job: Job, event: jobs.Blocked, _: Entry) -> None:
-    if job.stage is Stage.HAS_ROOM:
-        _queue(job, event.reason)
-    else:
-        _enter(job, Phase.ADMITTED, event.reason)
+def _block(job: Job, event: jobs.Blocked, _: Entry) -> _Step:
+    return _queue(job, event.reason) if job.stage is Stage.HAS_ROOM else (Phase.ADMITTED, event.reason)
 
 
-def _withdraw(job: Job, event: jobs.Withdrawn, _: Entry) -> None:
-    _queue(job, event.reason)
+def _withdraw(job: Job, event: jobs.Withdrawn, _: Entry) -> _Step:
+    return _queue(job, event.reason)
 
 
-def _abandon(job: Job, event: jobs.Abandoned, _: Entry) -> None:
-    _conclude(job, "failed", event.reason)
+def _abandon(job: Job, event: jobs.Abandoned, _: Entry) -> _Step:
+    return _conclude(job, "failed", event.reason)
 
 
-def _cancel(job: Job, _: jobs.CancelRequested, entry: Entry) -> None:
+def _cancel(job: Job, _: jobs.CancelRequested, entry: Entry) -> _Step | None:
     job.cancel_requested = True
     reason = CancelledBy(by=entry.actor)
     if job.stage is Stage.PLACED:
-        _stop(job, runs.StopRequested(job=job.id, run=job.run.number, reason=reason, requeue=False), entry)
-    elif job.stage is not Stage.PUBLISHING:
-        _conclude(job, "cancelled", reason)
+        stop = runs.StopRequested(job=job.id, run=job.run.number, reason=reason, requeue=False)
+        return _stop(job, stop, entry)
+    return None if job.stage is Stage.PUBLISHING else _conclude(job, "cancelled", reason)
 
 
-def _hold(job: Job, _: jobs.Held, entry: Entry) -> None:
+def _hold(job: Job, _: jobs.Held, entry: Entry) -> _Step | None:
     job.hold = OnHold(by=entry.actor)
-    if job.stage is not Stage.CHECKING:
-        _queue(job, None)
+    return None if job.stage is Stage.CHECKING else _queue(job, None)
 
 
-def _release(job: Job, _event: jobs.Released, _: Entry) -> None:
+def _release(job: Job, _event: jobs.Released, _: Entry) -> _Step | None:
     job.hold = None
-    if job.stage is Stage.QUEUED:
-        _queue(job, None)
+    return _queue(job, None) if job.stage is Stage.QUEUED else None
 
 
 def _reprioritise(job: Job, event: jobs.Reprioritised, _: Entry) -> None:
     job.priority = event.priority
 
 
-def _place(job: Job, event: runs.Placed, _: Entry) -> None:
-    metered = event.metered_gpu_milli
-    if metered is None:
-        metered = sum(slot.gpu_milli for slot in event.slots)
+def _place(job: Job, event: runs.Placed, _: Entry) -> _Step:
     guaranteed = job.admission is not None and job.admission.guaranteed
-    job.runs += (Run(event.run, event.slots, metered, guaranteed, job.updated_ms),)
+    job.runs += (Run(event.run, event.slots, event.metered_milli, guaranteed, job.updated_ms),)
     job.stage = Stage.PLACED
     nodes = job.run.nodes
-    _enter(job, job.phase, _starting(nodes[0], len(nodes) - 1))
+    return job.phase, _starting(nodes[0], len(nodes) - 1)
 
 
 @lru_cache(maxsize=16_384)
@@ -212,59 +245,49 @@ _RUN_PHASES: dict[type[JobEvent], Phase] = {
 _ORDER = {phase: position for position, phase in enumerate(Phase)}
 
 
-def _progress(job: Job, event: JobEvent, _: Entry) -> None:
-    phase = _RUN_PHASES[type(event)]
+def _progress(job: Job, event: JobEvent, _: Entry) -> _Step:
+    phase, run = _RUN_PHASES[type(event)], job.run
     if phase is Phase.RUNNING:
-        job.run.started_ms = job.run.activity_since_ms = job.updated_ms
-    _enter(job, phase, job.run.stop.reason if job.run.stop else None)
+        run.started_ms = run.activity_since_ms = job.updated_ms
+    return phase, run.stop.reason if run.stop else None
 
 
 def _measure(job: Job, event: runs.ActivityChanged, _: Entry) -> None:
     job.run.activity, job.run.activity_since_ms = event.activity, job.updated_ms
 
 
-def _stop(job: Job, event: runs.StopRequested, _: Entry) -> None:
+def _stop(job: Job, event: runs.StopRequested, _: Entry) -> _Step:
     run = job.run
     if run.stop is None:
         run.stop_requested_ms = job.updated_ms
     run.stop = event
-    _enter(job, job.phase, event.reason)
+    return job.phase, event.reason
 
 
 def _exit(job: Job, event: runs.Exited, _: Entry) -> None:
     run = job.run
     run.exit, run.ended_ms = event, job.updated_ms
     job.bad_nodes = event.bad_nodes
-    if run.stop and job.cancel_requested:
-        _conclude(job, "cancelled", run.stop.reason)
-    elif event.ending == "completed":
-        _conclude(job, "succeeded", None)
-    elif run.stop and not run.stop.requeue:
-        _conclude(job, "failed", run.stop.reason)
-    elif run.stop:
-        _queue(job, Requeued(run=run.number, cause=run.stop.reason))
-    else:
-        _retry_or_fail(job, event)
 
 
-def _retry_or_fail(job: Job, event: runs.Exited) -> None:
-    endings = [run.exit.ending for run in job.runs if run.exit and not run.stop]
-    failures = endings.count("failed")
-    if failures > job.spec.retries or len(endings) - failures >= MAX_LOST_RUNS:
-        _conclude(job, "failed", event.reason)
-        return
-    job.not_before_ms = job.updated_ms + min(FIRST_BACK_OFF_MS << (len(endings) - 1), LONGEST_BACK_OFF_MS)
-    _queue(job, Requeued(run=event.run, cause=event.reason))
+def _meet(job: Job, fate: Fate) -> _Step:
+    run = job.run
+    cause = run.stop.reason if run.stop else run.exit.reason if run.exit else None
+    if fate.outcome:
+        return _conclude(job, fate.outcome, None if fate.outcome == "succeeded" else cause)
+    job.not_before_ms = fate.not_before_ms or job.not_before_ms
+    return _queue(job, Requeued(run=run.number, cause=cause))
 
 
-def _publish(job: Job, event: jobs.Published, _: Entry) -> None:
-    job.publication = event
-    _finish(job)
+def _publish(job: Job, event: jobs.Published, _: Entry) -> _Step:
+    job.publication, job.checkpoint = event, event.checkpoint
+    return _finish(job)
 
 
-def _give_up_publishing(job: Job, event: jobs.PublicationAbandoned, _: Entry) -> None:
+def _give_up_publishing(job: Job, event: jobs.PublicationAbandoned, _: Entry) -> _Step:
     job.outcome, job.outcome_reason = "cancelled" if job.cancel_requested else "failed", event.reason
-    _finish(job)
+    job.checkpoint = event.checkpoint
+    return _finish(job)
 
 
 def _always(_job: Job, _event: JobEvent, _: Entry) -> bool:
@@ -314,7 +337,7 @@ def _first_stop(job: Job, event: runs.StopRequested, _: Entry) -> bool:
 
 class Transition(NamedTuple):
     stages: tuple[Stage, ...]
-    effect: Callable[[Job, Any, Entry], None]
+    effect: Callable[[Job, Any, Entry], _Step | None]
     guard: Callable[[Job, Any, Entry], bool] = _always
 
 

@@ -1,6 +1,6 @@
 """The list of a job's results. It is written last, so whatever it names is there and was verified."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field
 
@@ -9,6 +9,13 @@ from fabric_schemas.model import Model
 MANIFEST_NAME = "manifest.json"
 
 SkipReason = Literal["link_leaves_outputs", "not_a_file", "unsafe_name", "unreadable", "lost_with_node"]
+_WHY_SKIPPED: dict[SkipReason, str] = {
+    "link_leaves_outputs": "a link that leads out of the run's folders",
+    "not_a_file": "a pipe, socket, device or loop of links",
+    "unsafe_name": "its name is not UTF-8, or its path is too long",
+    "unreadable": "a broken link, or not readable",
+    "lost_with_node": "lost with its node",
+}
 
 
 def _stays_inside(path: str) -> str:
@@ -17,13 +24,41 @@ def _stays_inside(path: str) -> str:
     return path
 
 
+InnerPath = Annotated[str, AfterValidator(_stays_inside)]
+
+
 class File(Model):
     """One file, by its path from the folder that the list describes."""
 
-    path: Annotated[str, AfterValidator(_stays_inside)]
+    path: InnerPath
     size_bytes: int = Field(ge=0)
     sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
     modified_ms: int | None = None
+    executable: bool | None = None
+    link_to: InnerPath | None = Field(None, description="The job left it as a link to this other file.")
+    stored_as: InnerPath | None = Field(None, description="Its key, if the store cannot take its name.")
+
+    @property
+    def key(self) -> str:
+        return self.stored_as or self.path
+
+    def under(self, folder: str) -> Self:
+        """As a list of the folder above would have it, before it is stored."""
+        link_to = self.link_to and f"{folder}/{self.link_to}"
+        return self.model_copy(
+            update={"path": f"{folder}/{self.path}", "link_to": link_to, "stored_as": None}
+        )
+
+
+class Subfolder(Model):
+    """A folder that no file's path shows: an empty one, or a link to another."""
+
+    path: InnerPath
+    link_to: InnerPath | None = None
+
+    def under(self, folder: str) -> Self:
+        link_to = self.link_to and f"{folder}/{self.link_to}"
+        return self.model_copy(update={"path": f"{folder}/{self.path}", "link_to": link_to})
 
 
 class Skipped(Model):
@@ -32,11 +67,16 @@ class Skipped(Model):
     path: str
     reason: SkipReason
 
+    @property
+    def message(self) -> str:
+        return f"{self.path} ({_WHY_SKIPPED[self.reason]})"
+
 
 class Receipt(Model):
     """What one replica handed to Fabric's own store, written after the files themselves."""
 
     files: tuple[File, ...] = ()
+    folders: tuple[Subfolder, ...] = ()
     skipped: tuple[Skipped, ...] = ()
     log: File | None = None
 
@@ -53,6 +93,7 @@ class Manifest(Model):
     files: tuple[File, ...] = Field((), description="The outputs of the run that finished.")
     partial: tuple[File, ...] = Field((), description="What runs that did not finish left behind.")
     logs: tuple[File, ...] = ()
+    folders: tuple[Subfolder, ...] | None = None
     skipped: tuple[Skipped, ...] = ()
 
     @property

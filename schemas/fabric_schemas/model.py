@@ -1,9 +1,9 @@
 """The base of everything that travels in the log."""
 
 from functools import lru_cache
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 ServiceName = Literal[
     "gateway", "preflight", "admission", "placement", "provisioner", "executor", "publisher"
@@ -21,6 +21,11 @@ class Model(BaseModel):
         use_attribute_docstrings=True,
         defer_build=True,
     )
+
+
+def empty_mapping(max_length: int | None = None) -> Any:
+    """A mapping's default. pydantic would make a deep copy of a plain one for every job."""
+    return Field(default_factory=dict, max_length=max_length, json_schema_extra={"default": {}})
 
 
 _Value = TypeVar("_Value")

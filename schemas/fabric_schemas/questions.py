@@ -1,9 +1,14 @@
-"""What the executor can be asked, at `fabric.ask.executor.<question>`. Nothing is recorded."""
+"""Questions to the executor and the gateway, at `fabric.ask.<service>.<question>`. Nothing is recorded."""
+
+from typing import Self
 
 from pydantic import ConfigDict, Field
 
+from fabric_schemas.api.gc import Expired
+from fabric_schemas.events.jobs import KeptCheckpoint, Outcome
 from fabric_schemas.model import Model
 from fabric_schemas.problems import Problem
+from fabric_schemas.records import Job
 from fabric_schemas.spec import JobSpec
 
 LOG_PIECE_BYTES = 256 * 1024
@@ -43,3 +48,46 @@ class LogAnswer(Model):
     found: bool = False
     """False if the replica has not started, or its log has moved to the store."""
     data: bytes = b""
+
+
+class ExpiredQuestion(Model):
+    """`expired`: what on the executor's own disk is past its retention?"""
+
+
+class DeleteQuestion(Model):
+    """`delete`: remove those of these that still are."""
+
+    paths: tuple[str, ...]
+
+
+class ExpiredAnswer(Model):
+    items: tuple[Expired, ...] = ()
+    has_more: bool = False
+    """Whether others did not fit in one message."""
+
+
+class EndedJobQuestion(Model):
+    """`ended_job`, to the gateway: what became of this job, however long ago?"""
+
+    job: str
+    sequence: int = Field(0, ge=0)
+    """How far the asker has read the log. No gateway answers before it has read as far."""
+
+
+class EndedJob(Model):
+    team: str
+    outcome: Outcome
+    spec: JobSpec | None = None
+    """None if it was never accepted."""
+    checkpoint: KeptCheckpoint | None = None
+
+    @classmethod
+    def of(cls, job: Job) -> Self | None:
+        if not (job.outcome and job.phase.is_final):
+            return None
+        return cls(team=job.team, outcome=job.outcome, spec=job.accepted, checkpoint=job.checkpoint)
+
+
+class EndedJobAnswer(Model):
+    job: EndedJob | None = None
+    """None if there is no such job, or it has not ended."""

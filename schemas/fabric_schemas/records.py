@@ -1,11 +1,11 @@
 """What the lifecycle fold knows of a job and its runs."""
 
-from dataclasses import dataclass
-from enum import Enum, StrEnum, auto
+from dataclasses import dataclass, field
+from enum import Enum, StrEnum
 from typing import Any, NamedTuple
 
 from fabric_schemas.claim import Slot
-from fabric_schemas.events.jobs import Admitted, Outcome, Published
+from fabric_schemas.events.jobs import Admitted, KeptCheckpoint, Outcome, Published
 from fabric_schemas.events.runs import Exited, StopRequested
 from fabric_schemas.reasons import AnyReason, Reason
 from fabric_schemas.spec import JobSpec
@@ -33,15 +33,15 @@ class Phase(StrEnum):
 
 
 class Stage(Enum):
-    """Whose turn it is, which decides the events that are legal."""
+    """Whose turn it is, which decides the events that are legal. Stored records hold these numbers."""
 
-    CHECKING = auto()
-    QUEUED = auto()
-    NEEDS_MACHINES = auto()
-    HAS_ROOM = auto()
-    PLACED = auto()
-    PUBLISHING = auto()
-    DONE = auto()
+    CHECKING = 1
+    QUEUED = 2
+    NEEDS_MACHINES = 3
+    HAS_ROOM = 4
+    PLACED = 5
+    PUBLISHING = 6
+    DONE = 7
 
     # Stages key the hottest dictionaries, and Enum's own hash is written in Python.
     __hash__ = object.__hash__
@@ -121,6 +121,9 @@ class Job:
     """Settled when its last run exits, though the phase shows it only once the results are durable."""
     outcome_reason: AnyReason | None = None
     publication: Published | None = None
+    checkpoint: KeptCheckpoint | None = None
+    sequences: list[int] = field(default_factory=list)
+    """Where the events after its submission are in the log, if they took effect."""
 
     @property
     def spec(self) -> JobSpec:

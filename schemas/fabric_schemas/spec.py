@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import AfterValidator, JsonValue
 
 from fabric_schemas.claim import Claim, Topology
-from fabric_schemas.model import Model, shared
+from fabric_schemas.model import Model, empty_mapping, shared
 
 
 class FixedSource(Model):
@@ -21,18 +21,31 @@ class Mount(Model):
     read_only: bool = False
 
 
+class SubmittersShell(Model):
+    host: str
+    env: tuple[tuple[str, str], ...] = ()
+
+
 class JobSpec(Model):
     command: tuple[str, ...]
+    """If its first word starts with `#!`, that word is a script."""
+    setup: tuple[str, ...] = ()
+    entrypoint: tuple[str, ...] = ()
+    """The image's, if the job keeps it."""
+    workdir: str | None = None
+    expand: bool = False
+    """Whether $NAME in `env` and in the command's words stands for the run's variable."""
+    shell: Annotated[SubmittersShell | None, AfterValidator(shared)] = None
     source: FixedSource | None = None
     image: str | None = None
     """By digest."""
     image_bytes: int = 0
     """Its layers, compressed."""
-    params: dict[str, JsonValue] = {}
-    env: dict[str, str] = {}
+    params: dict[str, JsonValue] = empty_mapping()
+    env: dict[str, str] = empty_mapping()
     secrets: tuple[str, ...] = ()
     volumes: tuple[Mount, ...] = ()
-    inputs: dict[str, str] = {}
+    inputs: dict[str, str] = empty_mapping()
     """One that is named after a job in `after` is that job's outputs, of which there may be none."""
     outputs: str = ""
     """The job's own results folder, which ends in its id."""
@@ -51,10 +64,5 @@ class JobSpec(Model):
     checkpoint_interval_ms: int | None = None
     retries: int = 0
     after: tuple[str, ...] = ()
-
-    def model_post_init(self, _context: object) -> None:
-        # pydantic's own note of the fields that were given would be half of a queued job's memory.
-        object.__setattr__(self, "__pydantic_fields_set__", _ALL_FIELDS)
-
-
-_ALL_FIELDS = set(JobSpec.model_fields)
+    resume: str | None = None
+    """The job from whose kept checkpoint this one starts."""

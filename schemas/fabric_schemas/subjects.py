@@ -6,6 +6,9 @@ from fabric_schemas.model import ServiceName
 
 STREAM = "FABRIC"
 ALL_EVENTS = "fabric.events.>"
+ALL_VERDICTS = "fabric.events._.verdicts.*"
+FACTS_STREAM = "FABRIC_FACTS"
+ALL_FACTS = "fabric.facts.>"
 ALL_REQUESTS = "fabric.requests.*"
 SET_ASIDE_STREAM = "FABRIC_SET_ASIDE"
 ALL_SET_ASIDE = "fabric.set_aside.*"
@@ -20,6 +23,15 @@ def job_events(team: str, job: str, service: ServiceName) -> str:
 def fleet_events(service: ServiceName) -> str:
     # No team's name starts with an underscore.
     return f"fabric.events._.fleet.{service}"
+
+
+def verdicts(host: ServiceName) -> str:
+    return f"fabric.events._.verdicts.{host}"
+
+
+def fact(team: str | None, job: str | None, kind: str) -> str:
+    """Without a team and a job, it is about the fleet."""
+    return f"fabric.facts.{team or '_'}.{job or 'fleet'}.{kind}"
 
 
 def requests(team: str) -> str:

@@ -28,7 +28,9 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)"
 _AMOUNT = re.compile(rf"\+?({_NUMBER})\s*([A-Za-z]*)")
 _SPAN = re.compile(rf"({_NUMBER})\s*([a-z]+)\s*")
-_CLOCK = re.compile(r"(?:([0-9]+)-)?([0-9]+):([0-5][0-9]):([0-5][0-9])")
+_CLOCK = re.compile(r"(?:([0-9]+)-)?([0-9]+):([0-9]+):([0-5]?[0-9])")
+# After Slurm's days come hours, so nothing is ambiguous. Four digits would be a year.
+_DAYS_AND_HOURS = re.compile(r"([0-9]{1,3})-([0-9]{1,2})(?::([0-5]?[0-9]))?")
 _KUBERNETES = re.compile(rf"([+-]?{_NUMBER})(?:[eE]([+-]?[0-9]{{1,2}})|([KMGTPE]i|[numkMGTPE]|))")
 
 _BINARY = {"Pi": PIB, "Ti": TIB, "Gi": GIB, "Mi": MIB, "Ki": KIB}
@@ -82,7 +84,7 @@ def parse_gpu(value: object) -> int:
 
 
 def parse_duration(value: object) -> int:
-    """Read `90m`, `1h30m`, `2 days`, `04:00:00` or Slurm's `2-12:00:00`, giving milliseconds."""
+    """Read `90m`, `1h30m`, `2 days`, `04:00:00` or Slurm's `2-12[:00[:00]]`, giving milliseconds."""
     expected = "a duration such as 90m, 1h30m or 04:00:00"
     text = _text(value, expected).lower()
     if re.fullmatch(_NUMBER, text):
@@ -93,8 +95,8 @@ def parse_duration(value: object) -> int:
         raise ValueError(
             f"{text} is ambiguous (hours and minutes, or minutes and seconds): write {text}:00 or 00:{text}"
         )
-    if clock := _CLOCK.fullmatch(text):
-        parts = zip(clock.groups("0"), (DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS), strict=True)
+    if clock := _CLOCK.fullmatch(text) or _DAYS_AND_HOURS.fullmatch(text):
+        parts = zip(clock.groups("0"), (DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS), strict=False)
         return _bounded(sum(int(count) * size for count, size in parts), value)
     spans = _SPAN.findall(text)
     if not spans or _SPAN.sub("", text) or any(unit not in _TIME_UNITS for _, unit in spans):

@@ -27,6 +27,7 @@ PROFILES = {
     "7g.80gb": (8, (0,)),
 }
 SLICE_SIZES = (*range(200, 1000, 150), 1000)
+SPREAD = [Topology(one_per_node=True, **level) for level in ({}, {"within": "rack"}, {"prefer": "rack"})]
 POOLS = [Pool(name=name, slices={"min": 0.2, "step": 0.15}) for name in "ab"]
 
 
@@ -101,7 +102,7 @@ def random_spec(rng):
         replicas=rng.choice([1, 1, 2, 3]),
         pools=rng.choice([(), (), ("a",)]),
         topology=rng.choice(
-            [None, Topology(within="rack"), Topology(within="host"), Topology(prefer="rack")]
+            [None, Topology(within="rack"), Topology(within="host"), Topology(prefer="rack"), *SPREAD]
         ),
     )
 
@@ -207,21 +208,24 @@ def domain(spec, state):
 
 
 def check_one_job(ledger, spec):
-    claim, room = spec.claim, Counter()
+    claim, room, spread = spec.claim, Counter(), spec.topology in SPREAD
     for state in ledger.nodes.values():
         count = most_replicas(claim, state, held_on(ledger, state.name), spec.replicas)
         assert replicas_that_fit(claim, state, spec.replicas) == count
         assert (fit(claim, state) is not None) == (not unmet(claim, state)) == (count > 0)
         if state.node.pool in (spec.pools or "ab") and domain(spec, state):
-            room[domain(spec, state)] += count
+            room[domain(spec, state)] += min(count, 1) if spread else count
     slots = find_room(ledger, spec)
     assert (slots is not None) == any(count >= spec.replicas for count in room.values())
     if slots is None:
         reason = why_no_room(ledger, spec)
         assert reason.fitting + sum(line.nodes for line in reason.tally) == len(ledger.nodes)
         assert reason.message
+        if reason.code == "no_room":
+            assert reason.replicas_that_fit == max(room.values(), default=0)
         return None
     assert len(slots) == spec.replicas
+    assert not spread or len({slot.node for slot in slots}) == spec.replicas
     assert_valid(ledger, claim, slots)
     assert len({domain(spec, ledger.nodes[slot.node]) for slot in slots}) == 1
     assert {ledger.nodes[slot.node].node.pool for slot in slots} <= set(spec.pools or "ab")
@@ -240,12 +244,14 @@ def test_a_fit_is_found_whenever_one_exists_and_is_never_invalid(seed):
             slots = check_one_job(ledger, spec)
             outcomes[bool(slots)] += 1
             if slots:
-                assert ledger.try_hold(job, spec.claim, slots)
+                assert ledger.are_free(job, spec.claim, slots)
+                ledger.hold(job, spec.claim, slots)
             if slots and spec.replicas == 1:
                 better = packer.improve(ledger, spec.claim, slots[0], bool, bool)
                 ledger.release(job)
                 assert_valid(ledger, spec.claim, [better])
-                assert ledger.try_hold(job, spec.claim, [better])
+                assert ledger.are_free(job, spec.claim, [better])
+                ledger.hold(job, spec.claim, [better])
             if ledger.holdings and rng.random() < 0.2:
                 ledger.release(rng.choice(list(ledger.holdings)))
         for job in list(ledger.holdings):

@@ -37,7 +37,7 @@ def racks_of(slots):
 
 
 def occupy(ledger, name, gpus):
-    assert ledger.try_hold(f"on-{name}", claim(gpu=gpus), [Slot(node=name, devices=tuple(range(gpus)))])
+    ledger.hold(f"on-{name}", claim(gpu=gpus), [Slot(node=name, devices=tuple(range(gpus)))])
 
 
 @pytest.mark.parametrize(
@@ -155,7 +155,7 @@ def test_the_ledger_refuses_and_keeps_what_the_job_had(slot):
     occupy(ledger, "n1", 1)
     ledger.hold("job", claim(gpu=1), had)
 
-    assert not ledger.try_hold("job", claim(gpu=1), [Slot(node="n1", **slot)])
+    assert not ledger.are_free("job", claim(gpu=1), [Slot(node="n1", **slot)])
     assert [state.free_gpu_milli for state in ledger.nodes.values()] == [[0, 1000], [0]]
     assert ledger.holdings["job"][1] == had
 

@@ -10,7 +10,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import obstore
@@ -22,10 +22,14 @@ from tests.chaos.workload import CONFIG, Submitter, orders
 from tests.support.outage import FlakyS3
 from tests.support.servers import S3
 from tests.support.system import System
+from tests.support.waiting import wait_until
 
 WEIGHTS = {
     "kill-service": 6,
     "pause-service": 4,
+    "swap-release": 4,
+    "kill-arbiter": 3,
+    "pause-arbiter": 2,
     "kill-nats": 2,
     "pause-nats": 2,
     "kill-redis": 1,
@@ -57,10 +61,16 @@ class Havoc:
         self._system, self._storage = system, storage
         self._locks = {name: threading.Lock() for name in ("nats", "redis", "storage")}
         self._locks |= {part: threading.Lock() for parts in system.instances.values() for part in parts}
+        self._hunting = threading.Lock()
         self._began = time.monotonic()
         self.crashes = []
 
     def strike(self, kind, seconds, seed):
+        # One at a time, or the second would aim at the host that the first is taking away.
+        with self._hunting if kind.endswith("-arbiter") else nullcontext():
+            self._strike(kind, seconds, seed)
+
+    def _strike(self, kind, seconds, seed):
         lock, target, fault = self._aim(kind, random.Random(seed))
         with self._locks[lock]:
             self.revive(lock)
@@ -70,7 +80,16 @@ class Havoc:
             self.revive(lock)
             if lock == "nats":
                 for node in self._system.nats_nodes:
-                    node.wait_ready()
+                    self._await_health(node)
+
+    def _await_health(self, node):
+        """NATS 2.10 at times never catches up with its meta leader. The manual's cure is a restart."""
+        try:
+            wait_until(node.ready, "a healthy NATS server", 45)
+        except AssertionError:
+            if node.alive():
+                self._say(f"{node.folder.name} stays unhealthy, and is restarted")
+                node.restart()
 
     def revive(self, lock):
         for part in {"nats": self._system.nats_nodes, "redis": [], "storage": []}.get(lock, [lock]):
@@ -87,17 +106,33 @@ class Havoc:
         system = self._system
         service = chance.choice(system.instances[chance.choice(SERVICES)])
         node = chance.choice(system.nats_nodes)
+        if kind.endswith("-arbiter"):
+            service = self._arbiter_host() or service
         return {
+            "swap-release": (
+                service,
+                f"{service.folder.name} from {service.release.name}",
+                faults.swapped(service),
+            ),
+            "kill-arbiter": (service, service.folder.name, faults.killed(service)),
+            "pause-arbiter": (service, service.folder.name, faults.paused(service)),
             "kill-service": (service, service.folder.name, faults.killed(service)),
             "pause-service": (service, service.folder.name, faults.paused(service)),
             "full-disk": (service, service.folder.name, faults.disk_full(service)),
-            "kill-nats": ("nats", node.folder.name, faults.killed(node)),
+            "kill-nats": ("nats", node.folder.name, faults.killed(node, wait=False)),
             "pause-nats": ("nats", node.folder.name, faults.paused(node)),
             "full-log": ("nats", "FABRIC", faults.log_full(system)),
             "kill-redis": ("redis", "redis", faults.killed(system.redis)),
             "flush-redis": ("redis", "redis", faults.redis_flushed(system)),
             "cut-storage": ("storage", "s3", faults.storage_cut_off(self._storage)),
         }[kind]
+
+    def _arbiter_host(self):
+        """Another fault may have just taken it, or NATS."""
+        with suppress(AssertionError):
+            return wait_until(lambda: faults.arbiter_host(self._system), "an arbiter", 30)
+        self._say("found no arbiter, so another process is struck")
+        return None
 
     def _say(self, what):
         print(f"{time.strftime('%H:%M:%S')} {time.monotonic() - self._began:5.0f}s {what}", flush=True)
@@ -113,7 +148,7 @@ def plan_faults(options):
     return [(kind, chance.uniform(0.2, options.longest), chance.random()) for kind in kinds]
 
 
-def result_reader(s3):
+def bucket_reader(s3, prefix):
     bucket = obstore.store.S3Store(
         BUCKET,
         endpoint=s3.url,
@@ -123,9 +158,9 @@ def result_reader(s3):
         client_options={"allow_http": True},
     )
 
-    def read(job, path):
+    def read(*path):
         with suppress(FileNotFoundError):
-            return bytes(obstore.get(bucket, f"results/{job}/{path}").bytes())
+            return bytes(obstore.get(bucket, "/".join((prefix, *path))).bytes())
         return None
 
     return read
@@ -137,13 +172,20 @@ def run(options, folder):
     duration_s = max(1, sum(seconds + 2 for _, seconds, _ in planned) / options.at_once)
     with S3(folder / "s3") as s3, FlakyS3(s3) as storage:
         url = f"s3://{s3.bucket(BUCKET)}"
-        env = storage.environment | {"FABRIC_STORE": f"{url}/store", "FABRIC_SNAPSHOT_EVERY": 5000}
+        env = storage.environment | {
+            "FABRIC_STORE": f"{url}/store",
+            "FABRIC_SNAPSHOT_EVERY": 5000,
+            "FABRIC_ARCHIVE_AFTER": "2m",
+        }
         with (
             System(folder, CONFIG, env={"*": env}, replicas=2, cluster=True) as system,
             Submitter(system, f"{url}/results") as submitter,
             ThreadPoolExecutor(options.at_once + 1) as threads,
         ):
-            havoc, jobs = Havoc(system, storage), itertools.islice(orders(options.seed), options.jobs)
+            havoc, jobs = (
+                Havoc(system, storage),
+                itertools.islice(orders(options.seed, retried=0.03), options.jobs),
+            )
             try:
                 work = [threads.submit(submitter.submit_steadily, jobs, options.jobs / duration_s)]
                 work += [threads.submit(havoc.strike, *fault) for fault in planned]
@@ -153,7 +195,8 @@ def run(options, folder):
                 submitter.stopping.set()
                 threads.shutdown(cancel_futures=True)
             havoc.revive_all()
-            found = verdict(system, submitter, result_reader(s3), patience_s=120)
+            results, archive = bucket_reader(s3, "results"), bucket_reader(s3, "store/archive")
+            found = verdict(system, submitter, results, patience_s=120, read_archive=archive)
     counts = ", ".join(
         f"{count} {kind}" for kind, count in Counter(kind for kind, *_ in planned).most_common()
     )

@@ -37,19 +37,24 @@ def read_witness(text):
 
 def violations(acknowledged, events, processes, read_result, limits):
     """`acknowledged` maps job ids to orders. `read_result(job, path)` gives bytes, or None."""
-    endings, submitted, ran = defaultdict(set), set(), defaultdict(list)
+    endings, submitted, ran, lost = defaultdict(set), set(), defaultdict(list), defaultdict(set)
     for event in events:
         if event["type"] == "fabric.job.ended.v1":
             endings[event["subject"]].add(event["data"]["outcome"])
         elif event["type"] == "fabric.job.submitted.v1":
             submitted.add(event["subject"])
+        elif event["type"] == "fabric.run.exited.v1" and event["data"]["ending"] == "lost":
+            lost[event["subject"]].add(event["data"]["run"])
     for process in processes:
         ran[process.job].append(process)
 
     for job in sorted((submitted | set(ran)) - set(acknowledged)):
         yield f"{job} exists, but nobody was told its id"
     for job, order in acknowledged.items():
-        found = [*_ending(order, job in submitted, endings[job]), *_runs(order, ran[job], endings[job])]
+        found = [
+            *_ending(order, job in submitted, endings[job]),
+            *_runs(order, ran[job], lost[job], endings[job]),
+        ]
         if endings[job] == {"succeeded"}:
             found += _results(job, order, ran[job], read_result)
         yield from (f"{job} ({order.key}) {problem}" for problem in found)
@@ -68,14 +73,19 @@ def _ending(order, is_logged, outcomes):
         yield f"ended {' and '.join(sorted(outcomes))}, not {' or '.join(sorted(due))}"
 
 
-def _runs(order, processes, outcomes):
+def _runs(order, processes, lost, outcomes):
     starts = [(process.run, process.replica) for process in processes]
     if len(starts) != len(set(starts)):
         yield f"started one run twice: {sorted(starts)}"
-    # Nothing here is preempted or retried, and no node is lost.
-    if len({process.run for process in processes}) > 1:
-        yield f"ran more than once: {sorted(starts)}"
-    finished = {process.replica for process in processes if process.end_ns}
+    # Nothing here is preempted, and no node is lost.
+    runs = {process.run for process in processes}
+    # A job fails by its run's number, so a run that a full disk kept from starting is one failure fewer.
+    due = 1 + len(set(range(1, 1 + order.failures)) - (lost - runs))
+    if len(runs) > due:
+        yield f"ran more than once, beyond its {order.failures} retries: {sorted(starts)}"
+    elif outcomes and "cancelled" not in outcomes and len(runs) < due:
+        yield f"ran {len(runs)} times, not {due}"
+    finished = {process.replica for process in processes if process.end_ns and process.run > order.failures}
     if outcomes == {"succeeded"} and len(finished) != order.replicas:
         yield f"succeeded, but {len(finished)} of its {order.replicas} replicas finished"
     if any(len(process.gpus) != order.gpus for process in processes):
@@ -89,7 +99,11 @@ def _results(job, order, processes, read_result):
     files = json.loads(manifest)["files"]
     if not files:
         yield "published nothing"
-    written = {f"{job} {process.run}".encode() for process in processes if process.end_ns}
+    written = {
+        f"{job} {process.run}".encode()
+        for process in processes
+        if process.end_ns and process.run > order.failures
+    }
     for file in files:
         content = read_result(job, file["path"])
         if content not in written or hashlib.sha256(content).hexdigest() != file["sha256"]:

@@ -1,6 +1,7 @@
 """The faults. Each is a context manager: it strikes on entry and is mended on exit."""
 
 import asyncio
+import json
 import resource
 from contextlib import contextmanager, suppress
 
@@ -8,16 +9,18 @@ import nats
 import psutil
 
 from tests.chaos.verdict import flush_redis
+from tests.support.releases import FIRST_RELEASE, THIS_RELEASE, released
 from tests.support.waiting import wait_until
 
-HEADROOM_BYTES = 256 * 1024
+HEADROOM_BYTES = 16 * 2**20
+"""Inside the margin at which services take a replicated log as full, and more than any burst."""
 
 
 @contextmanager
-def killed(part):
+def killed(part, wait=True):
     part.kill()
     yield
-    part.start()
+    part.start(wait=wait)
 
 
 @contextmanager
@@ -26,6 +29,30 @@ def paused(part):
     yield
     if part.alive():
         part.resume()
+
+
+@contextmanager
+def swapped(part):
+    """It comes back as the other release, and stays so."""
+    part.stop()
+    yield
+    part.use(released(FIRST_RELEASE) if part.release == THIS_RELEASE else THIS_RELEASE).start()
+
+
+def arbiter_host(system):
+    """The instance that wrote the last verdicts, if it runs. It has logged their term."""
+    if (last := asyncio.run(_last_verdicts(system))) is None:
+        return None
+    term = json.loads(last.data)["data"]["term"]
+    replicas = system.instances[last.subject.rpartition(".")[2]]
+    return next((each for each in replicas if each.alive() and term in each.log()), None)
+
+
+async def _last_verdicts(system):
+    with suppress(nats.errors.Error, TimeoutError):
+        async with await nats.connect(system.nats_url().split(",")) as connection:
+            return await connection.jetstream().get_last_msg("FABRIC", "fabric.events._.verdicts.*")
+    return None
 
 
 @contextmanager
@@ -67,8 +94,8 @@ async def _limit_log(system, full):
         async with await nats.connect(system.nats_url().split(",")) as connection:
             stream = connection.jetstream()
             info = await stream.stream_info("FABRIC")
-            # NATS drops the oldest events to meet a limit below the stream's size, so there is room for the
-            # writes that are made before the services notice.
+            # A write that NATS itself refuses can leave its copies numbered differently (nats-server 7608),
+            # so there is room for those that are made before the services notice.
             limit = info.state.bytes + HEADROOM_BYTES if full else -1
             return await stream.update_stream(info.config.evolve(max_bytes=limit))
     return None

@@ -1,6 +1,7 @@
 """Let a system come to rest, gather the evidence, and hand it to the checker."""
 
 import asyncio
+import gzip
 import json
 import time
 from contextlib import suppress
@@ -12,12 +13,18 @@ import redis
 from tests.chaos import checker
 from tests.chaos.workload import LIMITS, WHOLE_FLEET
 
+SEGMENT_EVENTS = 10_000
+
 
 class RawLog:
-    """The stream as plain nats-py reads it."""
+    """The stream as plain nats-py reads it, and what has left it for the archive.
 
-    def __init__(self, system):
+    `read_archive(name)` gives a segment's bytes, or None.
+    """
+
+    def __init__(self, system, read_archive=None):
         self.events = []
+        self._read_archive = read_archive
         self._urls = system.nats_url().split(",")
         self._position = 0
 
@@ -36,8 +43,20 @@ class RawLog:
             )
             while self._position < last:
                 message = await messages.next_msg(timeout=5)
+                sequence = message.metadata.sequence.stream
+                self.events += self._archived(range(self._position + 1, sequence))
                 self.events.append(json.loads(message.data))
-                self._position = message.metadata.sequence.stream
+                self._position = sequence
+
+    def _archived(self, skipped):
+        if not (skipped and self._read_archive):
+            return
+        for first in range(
+            skipped.start - (skipped.start - 1) % SEGMENT_EVENTS, skipped.stop, SEGMENT_EVENTS
+        ):
+            if segment := self._read_archive(f"{first:012}.jsonl.gz"):
+                lines = map(json.loads, gzip.decompress(segment).splitlines())
+                yield from (line["event"] for line in lines if line["sequence"] in skipped)
 
 
 def settle(log, jobs, patience_s):
@@ -49,13 +68,17 @@ def settle(log, jobs, patience_s):
         time.sleep(0.5)
 
 
-def timelines(system, jobs):
+def api_of(system):
     headers = {"Authorization": f"Bearer {system.token}"}
-    with httpx.Client(base_url=system.url, headers=headers, timeout=120, trust_env=False) as api:
-        return {job: _patiently(api, f"/v1/jobs/{job}/timeline") for job in jobs}
+    return httpx.Client(base_url=system.url, headers=headers, timeout=120, trust_env=False)
 
 
-def _patiently(api, path, patience_s=120):
+def timelines(system, jobs):
+    with api_of(system) as api:
+        return {job: patiently(api, f"/v1/jobs/{job}/timeline") for job in jobs}
+
+
+def patiently(api, path, patience_s=120):
     deadline = time.monotonic() + patience_s
     while (answer := api.get(path)).status_code == 503 and time.monotonic() < deadline:
         time.sleep(0.1)
@@ -67,9 +90,9 @@ def flush_redis(system):
         cache.flushall()
 
 
-def verdict(system, submitter, read_result, patience_s=60):
+def verdict(system, submitter, read_result, patience_s=60, read_archive=None):
     """Everything that is wrong, in words."""
-    log = RawLog(system)
+    log = RawLog(system, read_archive)
     settle(log, submitter.acknowledged, patience_s)
     settle(log, [submitter.submit(WHOLE_FLEET)], patience_s)
     jobs = submitter.acknowledged

@@ -5,9 +5,11 @@ import random
 import threading
 import time
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fabric_jobs.client import Client, RefusedError, UnreachableError
+from fabric_jobs.client.calls import Call
+from fabric_schemas.api.jobs import Submission
 
 NODES, GPUS_PER_NODE = 4, 4
 LIMITS = {"red": 8, "green": 12, "blue": NODES * GPUS_PER_NODE}
@@ -23,8 +25,10 @@ note() {
 }
 note start
 sleep "$SECONDS_TO_RUN"
+while [ -e "$GATE" ]; do sleep 0.2; done
 printf '%s %s' "$FABRIC_JOB_ID" "$FABRIC_RUN" >"$FABRIC_OUTPUT_DIR/result"
 note end
+[ "$FABRIC_RUN" -gt "$FAILURES" ] || exit 4
 exit "$STATUS"
 """
 
@@ -38,17 +42,28 @@ class Order:
     seconds: float = 0
     status: int = 0
     cancelled: bool = False
+    failures: int = 0
+    """Its first runs fail, and it has as many retries."""
+    gated: bool = False
+    """It runs for as long as the submitter's `gate` exists."""
 
-    def job(self, witness, outputs):
+    def job(self, witness, gate, outputs):
         return {
             "name": self.key,
             "team": self.team,
             "command": ["sh", "-c", SCRIPT],
-            "env": {"WITNESS": str(witness), "SECONDS_TO_RUN": str(self.seconds), "STATUS": str(self.status)},
+            "env": {
+                "WITNESS": str(witness),
+                "SECONDS_TO_RUN": str(self.seconds),
+                "STATUS": str(self.status),
+                "FAILURES": str(self.failures),
+                "GATE": str(gate) if self.gated else "",
+            },
             "resources": {"gpu": self.gpus, "cpu": 1, "memory": "1Gi"},
             "replicas": self.replicas,
             "outputs": outputs,
-            "timeout": "10m",
+            "timeout": "2h" if self.gated else "10m",
+            "retries": self.failures,
         }
 
 
@@ -56,7 +71,8 @@ WHOLE_FLEET = Order("whole-fleet", "blue", GPUS_PER_NODE, NODES)
 """It can start only if nothing at all is still held."""
 
 
-def orders(seed):
+def orders(seed, retried=0):
+    """`retried` is the share of jobs that fail once, and are tried again."""
     chance = random.Random(seed)
     for number in itertools.count():
         yield Order(
@@ -67,6 +83,7 @@ def orders(seed):
             seconds=chance.choice([0, 0.1, 0.3, 1]),
             status=3 if chance.random() < 0.05 else 0,
             cancelled=chance.random() < 0.03,
+            failures=int(chance.random() < retried) if retried else 0,
         )
 
 
@@ -76,6 +93,8 @@ class Submitter:
     def __init__(self, system, outputs):
         self.witness = system.folder / "witness"
         self.witness.touch()
+        self.gate = system.folder / "gate"
+        self.gate.touch()
         self.outputs = outputs
         self.acknowledged = {}
         self.stopping = threading.Event()
@@ -93,12 +112,18 @@ class Submitter:
         self._stack.close()
 
     def submit(self, order):
-        job = order.job(self.witness, self.outputs)
-        job_id = self._insist(lambda client: client.submit(job, key=order.key).id)
+        # As 0.1.0's client sends it. `Client.submit` adds the caller's shell, which that release refuses.
+        job = order.job(self.witness, self.gate, self.outputs)
+        call = Call("POST", "/v1/jobs", Submission, body=job, headers={"Idempotency-Key": order.key})
+        job_id = self._insist(lambda client: client.send(call).id)
         self.acknowledged[job_id] = order
         if order.cancelled:
-            self._insist(lambda client: client.cancel(job_id), accepted=(409,))
+            self.cancel(job_id)
         return job_id
+
+    def cancel(self, job_id):
+        self.acknowledged[job_id] = replace(self.acknowledged[job_id], cancelled=True)
+        self._insist(lambda client: client.cancel(job_id), accepted=(409,))
 
     def submit_steadily(self, orders, per_second):
         """Until the orders run out, or `stopping` is set."""

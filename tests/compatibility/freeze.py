@@ -3,21 +3,16 @@
 import gzip
 import json
 import shutil
-import tarfile
+import sysconfig
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
 from tests.compatibility import contract
-from tests.support.up import Up
+from tests.compatibility.frozen import RELEASES, folder_to_freeze, pack, up_to_freeze
 from tests.support.waiting import wait_until
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-RELEASES = Path(__file__).parent / "releases"
-FROZEN_AT = Path("/tmp/fabric-release")
-"""The log names its results by path, so the folder is made at one that says nothing of this machine."""
-_DATA = ("nats/jetstream", "store")
-"""The rest of a state folder is caches and passwords."""
 
 
 def answers(up):
@@ -39,12 +34,15 @@ def live_a_little(up, examples):
         return up.fabctl("submit", examples / f"{name}.yaml", "--json", expect=None).json()["id"]
 
     (examples / "writes.yaml").write_text("{source: {path: train}, command: cp train.py $FABRIC_OUTPUT_DIR}")
-    (examples / "fails.yaml").write_text("{command: exit 3, retries: 1}")
+    (examples / "fails.yaml").write_text("{command: [sh, -c, exit 3], retries: 1}")
     jobs = [
         submit(name) for name in ("writes", "fails", "waits-for-quota", "waits-for-machine", "impossible")
     ]
     for job in jobs:
         up.fabctl("wait", job, expect=None)
+    ended = [up.fabctl("status", job, "--json").json() for job in jobs]
+    assert [job["phase"] for job in ended] == ["succeeded", "failed", "succeeded", "succeeded", "rejected"]
+    assert [run["exit_code"] for run in ended[1]["runs"]] == [3, 3]
     (examples / "blocker.yaml").write_text("{team: vision, command: sleep 600, resources: {gpu: 4}}")
     blocker, held = submit("blocker"), submit("waits-for-quota")
     up.fabctl("hold", held)
@@ -56,20 +54,13 @@ def main():
     release = RELEASES / version("fabric-jobs")
     release.mkdir(parents=True)
     (release / "contract.txt.gz").write_bytes(gzip.compress("\n".join(sorted(contract.current())).encode()))
-    files = shutil.copytree(EXAMPLES, FROZEN_AT / "examples")
-    state = FROZEN_AT / "state"
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Up(Path(folder), state, "--config", files / "fabric.yaml") as up,
-    ):
-        live_a_little(up, files)
-        (release / "answers.json").write_text(json.dumps(answers(up), indent=1) + "\n")
-    with tarfile.open(release / "stored.tar.gz", "w:gz") as archive:
-        for path in sorted(files.glob("*.yaml")):
-            archive.add(path, f"files/{path.name}")
-        for name in _DATA:
-            archive.add(state / name, f"state/{name}")
-    shutil.rmtree(FROZEN_AT)
+    fabctl = Path(sysconfig.get_path("scripts")) / "fabctl"
+    with folder_to_freeze() as folder, tempfile.TemporaryDirectory() as scratch:
+        files = shutil.copytree(EXAMPLES, folder / "examples")
+        with up_to_freeze(fabctl, Path(scratch), files / "fabric.yaml") as up:
+            live_a_little(up, files)
+            (release / "answers.json").write_text(json.dumps(answers(up), indent=1) + "\n")
+        pack(release / "stored.tar.gz", files.glob("*.yaml"), up.state)
 
 
 if __name__ == "__main__":

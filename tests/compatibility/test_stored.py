@@ -8,7 +8,8 @@ import pytest
 from fabric_schemas.files.config import read_config
 from fabric_schemas.files.job import read_job
 from fabric_schemas.manifest import Manifest
-from tests.compatibility.freeze import RELEASES, answers
+from tests.compatibility.freeze import answers
+from tests.compatibility.frozen import RELEASES
 from tests.support.up import Up
 
 

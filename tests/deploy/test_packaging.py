@@ -1,5 +1,6 @@
 """Install Fabric as its users do, away from the checkout, and run a job."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 
 from fabric_jobs.local.programs import tools_folder
 from fabric_jobs.operations.nats_config import SERVICES
+from tests.support.processes import program
 from tests.support.system import System
 from tests.support.up import Up
 
@@ -46,7 +48,7 @@ def wheel(repository):
     return wheel
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_an_installed_fabctl_starts_fabric_and_runs_a_job(origin, wheel, repository, tmp_path):
     location = wheel.as_uri() if origin == "wheel" else f"git+{repository.as_uri()}"
     fabctl = install(f"fabric-jobs[all] @ {location}", tmp_path / "venv") / "fabctl"
@@ -62,6 +64,7 @@ def test_an_installed_fabctl_starts_fabric_and_runs_a_job(origin, wheel, reposit
     assert [file.read_text() for file in (tmp_path / "results").rglob("proof")] == ["installed\n"]
 
 
+@pytest.mark.slow
 def test_each_service_works_with_only_its_own_extra_and_the_client_with_none(wheel, tmp_path):
     system = System(tmp_path / "system")
     for name in SERVICES:
@@ -79,3 +82,27 @@ def test_each_service_works_with_only_its_own_extra_and_the_client_with_none(whe
             done = run(*arguments)
             assert done.returncode == 0, done.stdout + done.stderr + system.complaints()
     assert "pip install 'fabric-jobs[all]'" in run("up").stderr
+
+
+@pytest.mark.slow
+def test_the_pods_helpers_need_only_what_their_image_installs(wheel, s3_server, tmp_path):
+    script, packages = ROOT / "scripts/install_helper.py", tmp_path / "packages"
+    env = os.environ | {"PIP_CONSTRAINT": str(ROOT / "constraints.txt")}
+    subprocess.run([sys.executable, script, wheel, packages], cwd=ROOT, env=env, check=True)
+    bucket = f"s3://{s3_server.bucket()}"
+    order = {"root": str(tmp_path), "message": str(tmp_path / "message"), "store": bucket, "team": "vision"}
+    order |= {"job": "j", "run": 1, "replica": 0, "replicas": 1, "source": None, "resume": None, "after": []}
+    # Its own proof that it can write is there by then, and serves as an input.
+    order |= {"inputs": {"all": f"{bucket}/jobs/"}, "cache": str(tmp_path / "cache"), "cache_bytes": 0}
+
+    def helper(module, *arguments):
+        command = [sys.executable, "-S", "-m", f"fabric_jobs.executor.kubernetes.pod.{module}", *arguments]
+        subprocess.run(
+            command, cwd=tmp_path, env=s3_server.environment | {"PYTHONPATH": packages}, check=True
+        )
+
+    helper("toolkit", tmp_path / "toolkit", program("busybox"))
+    helper("agent", "prepare", json.dumps(order))
+
+    assert (tmp_path / "inputs/all/j/1/0/writable").exists()
+    assert not {"kubernetes", "nats", "httpx"} & {each.name for each in packages.iterdir()}

@@ -35,7 +35,7 @@ def living(pids):
 async def test_a_run_has_its_source_inputs_and_parameters_and_leaves_only_results(bench, site, tmp_path):
     (tmp_path / "code").mkdir()
     (tmp_path / "code/train.sh").write_text(
-        'cat "$FABRIC_INPUT_DIR/data" > "$FABRIC_OUTPUT_DIR/model"; ls "$FABRIC_INPUT_DIR/before/"\n'
+        'cat "$FABRIC_INPUT_DIR/data" > "$FABRIC_OUTPUT_DIR/model"\n'
         'echo "epochs $FABRIC_PARAM_EPOCHS"; echo warning >&2; touch "$FABRIC_CHECKPOINT_DIR/step"'
     )
     (tmp_path / "data").write_text("rows")
@@ -46,8 +46,7 @@ async def test_a_run_has_its_source_inputs_and_parameters_and_leaves_only_result
     job = await bench.run(
         ("sh", "train.sh"),
         source=FixedSource(digest=digest),
-        inputs={"data": str(tmp_path / "data"), "before": str(tmp_path / "it-had-no-outputs")},
-        after=("before",),
+        inputs={"data": str(tmp_path / "data")},
         params={"epochs": 3},
     )
 

@@ -2,10 +2,10 @@
 
 from functools import partial
 
-from fabric_schemas.events.control import ConfigApplied
+from fabric_schemas.events.control import ConfigApplied, UpgradeFinished
 from fabric_schemas.events.jobs import CancelRequested, Held, Released, Reprioritised
 from fabric_schemas.events.nodes import NodeCordoned, NodeUncordoned
-from tests.faults import story
+from tests.faults import releases, story
 
 LONGEST_S = 12
 """No fault lasts longer."""
@@ -23,8 +23,14 @@ def _strike(world, instance, fault):
         instance.on_next_write = [world.random.randint(0, 12), fault]
 
 
+def _victim(world, among):
+    """The arbiter's host as often as all the others."""
+    hosts = [each for each in among if each.candidate.arbiter]
+    return world.random.choice(hosts if hosts and world.random.random() < 0.5 else among)
+
+
 def crash(world):
-    instance = world.random.choice(world.instances)
+    instance = _victim(world, world.instances)
 
     def fault():
         world.crash(instance)
@@ -35,7 +41,7 @@ def crash(world):
 
 def pause_leader(world):
     """A standby is started, takes over if the pause is long enough, and one of the two goes again."""
-    instance = world.random.choice([each for each in world.instances if each.name != "gateway"])
+    instance = _victim(world, [each for each in world.instances if each.name != "gateway"])
 
     def retire_one():
         twins = [each for each in world.instances if each.name == instance.name]
@@ -55,7 +61,7 @@ def pause_leader(world):
 
 
 def cut_off(world):
-    connection = world.random.choice(world.instances).bus
+    connection = _victim(world, world.instances).bus
     connection.is_cut_off = True
     _later(world, setattr, connection, "is_cut_off", False)
 
@@ -117,6 +123,21 @@ def change_job(world):
             _later(world, world.users.ask, Released(job=job))
 
 
+def swap_release(world):
+    """One service goes forward or back, whether or not the upgrade has been finished."""
+    instance = _victim(world, world.instances)
+    other = releases.THIS + releases.NEXT - instance.process.release
+    _strike(world, instance, partial(world.deploy, instance.name, other))
+
+
+def roll_out(world):
+    """Every service in any order, with an operator who tries to finish both too early and afterwards."""
+    for name in world.deployed:
+        world.scheduler.after(world.random.uniform(0, 3), world.deploy, name, releases.NEXT)
+    for _ in range(3):
+        _later(world, world.users.ask, UpgradeFinished(rules=releases.NEXT))
+
+
 def tidy_up(world):
     """A request that a dying gateway sent can land after the one that undid it, so undo it again."""
     state, config = world.checker.state, story.config_of(world.file)
@@ -133,4 +154,5 @@ def tidy_up(world):
 FAULTS = (
     *(crash, crash, crash, pause_leader, pause_leader, cut_off, stop_nats, redeliver, skew_clock),
     *(cut_off_store, harm_node, harm_node, upgrade_node, cordon, change_config, change_job, change_job),
+    *(swap_release, roll_out),
 )

@@ -5,9 +5,13 @@ The checks keep books of their own, from the events and from the machines, and c
 
 from collections import Counter
 
+from msgspec.structs import replace
+
 from fabric_jobs.gateway.accounts import account_of
 from fabric_jobs.runtime.follower import read_entry
+from fabric_jobs.runtime.verdicts import Chain
 from fabric_jobs.state import State
+from fabric_schemas import subjects
 from fabric_schemas.events import JobEvent
 from fabric_schemas.events.control import LeaseAcquired
 from fabric_schemas.events.jobs import Admitted, Ended, Submitted
@@ -33,6 +37,8 @@ class Checker:
         self.effective = []
         self.seen = Counter()
         self.machines = None
+        self.chain = Chain()
+        self._unrecorded = []
         self._disk = disk
         self._epochs = {}
         self._effective_ids = set()
@@ -42,10 +48,14 @@ class Checker:
         self._meters = {}
 
     def stored(self, stored, message, writers_config):
+        if subjects.matches(subjects.ALL_VERDICTS, stored.subject):
+            self._check_verdicts(stored)
+            return
         entry = read_entry(stored)
-        if not self.state.apply(entry):
+        if not (fact := self.state.judge(entry)):
             self.seen["ignored"] += 1
             return
+        self._unrecorded.append(fact)
         event = entry.event
         self.seen[event.kind] += 1
         self.effective.append(message)
@@ -61,6 +71,20 @@ class Checker:
             self.jobs[event.job] = self.state.jobs[event.job]
         if isinstance(event, JobEvent):
             self._check_job(self.jobs[event.job], entry, writers_config)
+
+    def _check_verdicts(self, stored):
+        term = self.chain.term
+        if not (verdicts := self.chain.accept(stored)):
+            self.seen["stale verdicts"] += 1
+            return
+        self.seen["takeover"] += self.chain.term != term
+        due = [fact for fact in self._unrecorded if fact.sequence <= verdicts.through]
+        places = [[fact.sequence for fact in facts] for facts in (verdicts.facts, due)]
+        require(places[0] == places[1], "what took effect is recorded once and in order", *places)
+        for recorded, fact in zip(verdicts.facts, due, strict=True):
+            is_same = replace(recorded, event="", record=None) == fact
+            require(is_same, "each verdict is by the rules in force", recorded, fact)
+        del self._unrecorded[: len(due)]
 
     def _check_job(self, job, entry, writers_config):
         event = entry.event
@@ -160,7 +184,11 @@ class Checker:
         require(all(each.exit for each in self.machines.applications.values()), "no process is left")
         for name, other in {"the log": state, **states}.items():
             require(not other.jobs and not other.ledger.holdings, "every ledger returns to zero", name)
-            require(not other.reservations.nodes, "no reservation is left", name)
+            require(
+                not hasattr(other, "reservations") or not other.reservations.nodes,
+                "no reservation is left",
+                name,
+            )
             for node in other.ledger.nodes.values():
                 idle = node.emptied()
                 is_idle = (node.free_gpu_milli, node.free_cpu_milli) == (

@@ -8,6 +8,7 @@ from nats import errors
 
 from fabric_jobs.runtime.archive import Stored
 from fabric_jobs.runtime.bus import ANSWER_TIMEOUT_S, Extent, LogUnavailable
+from fabric_schemas import subjects
 
 
 class Broker:
@@ -48,6 +49,8 @@ class Connection:
     def __init__(self, broker, process):
         self.broker, self.process, self.client = broker, process, self
         self.is_cut_off = False
+        self.max_payload = 16 * 1024  # so that verdicts come in several batches, and large ones in pieces
+        self.archive = SimpleNamespace(store=None)
         self.on_write = lambda: None
         self.contexts = {}
         """By id, what a message's writer knew when it decided. This travels with it, for the checks."""
@@ -61,9 +64,9 @@ class Connection:
     def check_sizes(self, messages):
         assert all(len(message.payload) < 2**20 for message in messages)
 
-    async def append(self, messages):
+    async def append(self, messages, *, unconfirmed=()):
         self.on_write()
-        answer = await self._call(ANSWER_TIMEOUT_S, self._store, messages)
+        answer = await self._call(ANSWER_TIMEOUT_S, self._store, messages, unconfirmed)
         if answer is None:
             raise LogUnavailable("the log did not confirm a write")
         return answer
@@ -73,8 +76,11 @@ class Connection:
             return answer
         raise LogUnavailable("JetStream does not answer")
 
-    def _store(self, messages):
+    def _store(self, messages, unconfirmed):
         broker = self.broker
+        for message in unconfirmed:
+            if not broker.goes_wrong():
+                broker.store(message, self.contexts.get(message.id))
         if broker.goes_wrong():
             for message in messages[: broker.scheduler.random.randint(0, len(messages))]:
                 broker.store(message, self.contexts.get(message.id))
@@ -160,16 +166,23 @@ class _Subscription:
 class Reader:
     """Stands in for `runtime.reader.Reader`: in order and without gaps, but late and in pieces."""
 
-    def __init__(self, connection, position, deliver):
-        self._connection, self._position, self._deliver = connection, position, deliver
+    def __init__(self, connection, position, deliver, subject=subjects.ALL_EVENTS):
+        self._connection, self.position, self._deliver = connection, position, deliver
+        self._prefix, self._looked_at = subject[:-1], position
+        self.exhausted = asyncio.Event()
+        self._broken = None
         self._is_due = False
+
+    def resume(self):
+        """No simulated log is long enough for a pause."""
 
     async def run(self):
         readers = self._connection.broker.readers
         readers.append(self)
         try:
+            self._broken = self._connection.process.create_future()
             self.notify()
-            await self._connection.process.create_future()
+            await self._broken
         finally:
             readers.remove(self)
 
@@ -182,13 +195,23 @@ class Reader:
 
     def _read(self):
         self._is_due, broker = False, self._connection.broker
+        if self._broken.done():
+            return
         if self._connection.is_connected:
             most = broker.scheduler.random.randint(1, 4) if broker.goes_wrong() else len(broker.log)
-            for stored in broker.log[self._position : self._position + most]:
-                self._position = stored.sequence
-                self._deliver(stored)
-        if self._position < len(broker.log):
+            for stored in broker.log[self._looked_at : self._looked_at + most]:
+                self._looked_at = stored.sequence
+                if stored.subject.startswith(self._prefix):
+                    self.position = stored.sequence
+                    try:
+                        self._deliver(stored)
+                    except Exception as error:
+                        self._broken.set_exception(error)
+                        return
+        if self._looked_at < len(broker.log) or not self._connection.is_connected:
             self.notify()
+        else:
+            self.exhausted.set()
 
     def restart_if_idle(self, for_s):
         pass

@@ -5,6 +5,8 @@ import heapq
 import itertools
 from collections import deque
 
+from tests.faults import releases
+
 
 class Scheduler:
     def __init__(self, random):
@@ -34,8 +36,8 @@ class Scheduler:
 class Process(asyncio.AbstractEventLoop):
     """Just enough of an event loop for tasks, futures and timeouts."""
 
-    def __init__(self, scheduler, name):
-        self.name = name
+    def __init__(self, scheduler, name, release=releases.THIS):
+        self.name, self.release = name, release
         self.is_alive = True
         self.is_paused = False
         self.countdown = None
@@ -81,10 +83,12 @@ class Process(asyncio.AbstractEventLoop):
     def _run(self, handle):
         if not handle.cancelled():
             asyncio._set_running_loop(self)
+            releases.act_as(self.release)
             try:
                 handle._run()
             finally:
                 asyncio._set_running_loop(None)
+                releases.act_as(releases.NEXT)  # the checks know every version
 
     def _make_ready(self, handle):
         if not handle.cancelled():

@@ -17,11 +17,14 @@ from fabric_jobs.placement.rules import PlacementRules
 from fabric_jobs.provisioner.clouds.simulated import SimulatedCloud
 from fabric_jobs.provisioner.rules import ProvisionerRules
 from fabric_jobs.publisher import service as publisher
-from fabric_jobs.runtime import follower, lease
+from fabric_jobs.runtime import arbiter, election, follower, lease, reader
+from fabric_jobs.runtime.checkpoints import Loaded
 from fabric_jobs.runtime.service import Service
-from fabric_jobs.state import State
+from fabric_jobs.runtime.tasks import first_of
+from fabric_jobs.runtime.verdicts import Chain
+from fabric_jobs.state import State, fold
 from fabric_schemas.events.control import ConfigApplied
-from tests.faults import story
+from tests.faults import releases, story
 from tests.faults.invariants import Checker
 from tests.faults.machines import Backend, Disk, Machines, MemoryStore
 from tests.faults.network import Broker, Connection, Reader
@@ -37,11 +40,12 @@ _QUIET = structlog.wrap_logger(
 
 class Instance(Service):
     def __init__(self, world, name):
-        self.process = Process(world.scheduler, f"{name}-{next(world.numbers)}")
+        self.process = Process(world.scheduler, f"{name}-{next(world.numbers)}", world.deployed[name])
         self.skew_ms = 0
         self._scheduler = world.scheduler
-        settings = SimpleNamespace(store_location="store")
-        super().__init__(name, settings, Connection(world.broker, self.process), State.of(name))
+        settings = SimpleNamespace(store_location="store", snapshot_every=10**9, nats_replicas=1)
+        bus = Connection(world.broker, self.process)
+        super().__init__(name, settings, bus, Loaded(State.of(name), Chain(), {}))
         self.lease.holder, self.log = self.process.name, _QUIET
         self.bus.on_write = self._on_write
         self.on_next_write = None
@@ -58,6 +62,16 @@ class Instance(Service):
         for message in messages:
             self.bus.contexts.setdefault(message.id, self.state.config)
         return messages
+
+
+class _NoRelay:
+    """No service reads the stream of facts. `tests/runtime` has it on a real server."""
+
+    def __init__(self, *_):
+        self.run = asyncio.Event().wait
+
+    def note(self, *_):
+        pass
 
 
 class World:
@@ -77,14 +91,24 @@ class World:
         self.users = Users(self.scheduler)
         self.users.ask(ConfigApplied(config=config))
         self.instances = []
+        self.deployed = dict.fromkeys(("gateway", *LEASED), releases.THIS)
 
     @contextlib.contextmanager
     def running(self):
+        clock = SimpleNamespace(monotonic=lambda: self.scheduler.now_s)
         with (
+            patch.object(arbiter, "Reader", Reader),
+            patch.object(election, "Relay", _NoRelay),
+            patch.object(election, "time", clock),
+            patch.object(election, "secrets", SimpleNamespace(token_hex=lambda _: f"t{next(self.numbers)}")),
+            patch.object(election, "log", _QUIET),
+            patch.object(arbiter, "log", _QUIET),
             patch.object(follower, "Reader", Reader),
+            patch.object(follower, "log", _QUIET),
             # Entries are never changed, so every reader may share one.
-            patch.object(follower, "decode", cache(follower.decode)),
-            patch.object(lease, "time", SimpleNamespace(monotonic=lambda: self.scheduler.now_s)),
+            patch.object(reader, "decode", cache(reader.decode)),
+            patch.object(fold, "decode", cache(fold.decode)),
+            patch.object(lease, "time", clock),
             patch.object(lease, "version", lambda _: "0"),
             patch.object(publisher, "open_store", partial(MemoryStore, self.disk)),
         ):
@@ -95,6 +119,7 @@ class World:
             finally:
                 for instance in self.instances:
                     instance.process.kill()
+                releases.act_as(releases.THIS)
 
     def start(self, name):
         instance = Instance(self, name)
@@ -108,13 +133,27 @@ class World:
         instance.process.kill()
         self.instances.remove(instance)
 
+    def deploy(self, name, release):
+        self.deployed[name] = release
+        for instance in [each for each in self.instances if each.name == name]:
+            if instance.process.release != release:
+                self.crash(instance)
+                self.scheduler.after(self.random.uniform(0, 1), self.start, name)
+
     async def _serve(self, service):
         async with asyncio.TaskGroup() as group:
             group.create_task(service.keep_in_step())
-            await service.confirm_lease()
-            if service.name == "gateway":
-                await self.users.use(service)
-            await service.lease.lead_whenever_free(partial(self._lead, service))
+            await first_of(self._live(service), service.follower.halted.wait())
+            assert service.process.release < self.checker.state.rules_version, service.follower.stuck
+            self.checker.seen["too old to go on"] += 1
+            self.scheduler.after(self.random.uniform(0, 3), self.deploy, service.name, releases.NEXT)
+            await asyncio.Event().wait()
+
+    async def _live(self, service):
+        await service.confirm_lease()
+        if service.name == "gateway":
+            await self.users.use(service)
+        await service.lease.lead_whenever_free(partial(self._lead, service))
 
     async def _lead(self, service):
         if service.name == "executor":

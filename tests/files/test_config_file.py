@@ -4,6 +4,8 @@ import pytest
 import yaml
 
 from fabric_schemas.config import Config
+from fabric_schemas.events.control import ConfigApplied
+from fabric_schemas.events.envelope import Entry, decode
 from fabric_schemas.files.config import read_config, validate_config
 from fabric_schemas.files.errors import BadFile
 
@@ -110,3 +112,11 @@ def test_nodes_that_report_themselves_bound_no_guarantee():
 def test_a_file_sent_as_json_cannot_have_the_gateway_read_a_path():
     with pytest.raises(BadFile, match="a catalogue cannot be read from here"):
         validate_config(yaml.safe_load("cloud: {catalogue: types.csv}"))
+
+
+@pytest.mark.parametrize("line", ["rebalance_after: null", "rebalance_after: ~", "RebalanceAfter: Null"])
+def test_j21_null_means_never_in_the_file_the_request_and_the_log(line):
+    config = read(f"policy:\n  {line}\n  grace:\n")
+    assert (config.policy.rebalance_ms, config.policy.grace_ms) == (None, Config().policy.grace_ms)
+    assert validate_config(config.model_dump(mode="json", exclude_defaults=True)) == config
+    assert decode(Entry(ConfigApplied(config=config), "gateway", 0, "e1").encode(), 1).event.config == config

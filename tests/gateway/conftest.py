@@ -15,13 +15,13 @@ from tests.support.waiting import wait_until
 
 @pytest.fixture(scope="package")
 def live(tmp_path_factory):
-    """Every service that a fixed fleet needs, with two gateways."""
+    """Every service that a fixed fleet needs, with two gateways that move ended jobs to the store early."""
     folder = tmp_path_factory.mktemp("gateway")
     tokens = [
         {"name": name, "digest": token_digest(token_of(name)), **grant} for name, grant in PEOPLE.items()
     ]
     (folder / "access.yaml").write_text(yaml.safe_dump({"tokens": tokens}))
-    env = {"gateway": {"FABRIC_ACCESS_FILE": folder / "access.yaml"}}
+    env = {"gateway": {"FABRIC_ACCESS_FILE": folder / "access.yaml", "FABRIC_VOLUME_JOBS": 3}}
     services = ("gateway", "preflight", "admission", "placement", "executor", "publisher")
     with System(folder, CONFIG, env=env, services=services, replicas={"gateway": 2}) as system:
         wait_until(lambda: _can_run(system), "the fleet")

@@ -45,6 +45,7 @@ def alone(tmp_path_factory):
 def test_tls_to_the_gateway_and_to_redis(alone):
     made = alone.submit(job())
     assert alone.client.jobs().items[0].id == made
+    assert alone.client.web_ticket().ticket
     distrustful = Client(alone.client.address.url, alone.token)
     with distrustful, pytest.raises(UnreachableError, match="FABRIC_CA_FILE"):
         distrustful.whoami()

@@ -58,7 +58,8 @@ def test_a_job_goes_from_a_file_to_results_and_every_command_tells_of_it(fabctl)
     [row] = [row for row in rows if row["job"] == done["id"]]
     assert (row["name"], float(row["gpu_seconds"])) == ("'=1+1", pytest.approx(held_s))
     assert float(row["cost"]) == pytest.approx(held_s / 4)
-    assert {row["team"] for row in fabctl("usage", "--json").json()} == {"vision", "speech", "metered"}
+    by_team = fabctl("usage", "--since", run["placed"], "--json").json()
+    assert {row["team"] for row in by_team} == {"vision", "speech", "metered"}
     assert "GPU-hours" in fabctl("usage", "--by", "month").out
 
 

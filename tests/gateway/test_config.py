@@ -1,3 +1,4 @@
+import io
 from pathlib import Path
 
 import pytest
@@ -95,3 +96,41 @@ def test_a_restart_keeps_what_was_applied_and_the_other_gateway_serves_meanwhile
     assert system.run(job(team="audio")).phase == "succeeded"
     system.part("gateway", 1).start()
     assert second.config() == before
+
+
+def test_j21_never_is_applied_shown_and_kept_over_a_restart(system, fabctl):
+    file = file_of(CONFIG | {"policy": CONFIG.get("policy", {}) | {"rebalance_after": None}})
+    assert "null (never)" in fabctl("config", "diff", file).out
+    assert "Applied." in fabctl("config", "apply", file).out
+    system.part("gateway", 1).stop()
+    system.part("gateway", 1).start()
+    assert "rebalance_after: null" in fabctl("config", "show").out
+    assert "Fair share preempts nothing" in fabctl("policy").out
+    assert "No change" in fabctl("config", "diff", file).out
+
+
+@pytest.mark.parametrize("text", ["", "# pools: []\n\n", "\ufeff---\r\n"])
+def test_j21_an_empty_file_is_not_applied_unasked(system, fabctl, text):
+    Path("empty.yaml").write_text(text)
+    before = system.client.config()
+    assert "is empty" in fabctl("config", "check", "empty.yaml").out
+    assert "is empty" in fabctl("config", "diff", "empty.yaml").err
+    assert "add --yes" in fabctl("config", "apply", "empty.yaml", expect=2).err
+    assert system.client.config() == before
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.mark.parametrize(
+    ("typed", "options", "applied"), [("\n", [], False), ("y\n", [], True), ("", ["--yes"], True)]
+)
+def test_j21_an_empty_file_is_applied_once_it_is_said_to_be_meant(
+    system, fabctl, monkeypatch, typed, options, applied
+):
+    Path("empty.yaml").touch()
+    monkeypatch.setattr("sys.stdin", Terminal(typed))
+    fabctl("config", "apply", "empty.yaml", *options, expect=0 if applied else 1)
+    assert (system.client.config().config == {}) == applied

@@ -1,4 +1,4 @@
-"""Redis and the snapshots are caches: without them the same answers come back."""
+"""Redis and a service's own folder are caches: without them the same answers come back."""
 
 import shutil
 
@@ -6,7 +6,6 @@ import nats
 import pytest
 import redis
 
-from fabric_jobs.client import RefusedError
 from fabric_schemas import subjects
 from tests.gateway.fleet import job
 from tests.support.waiting import wait_until
@@ -30,8 +29,7 @@ def test_every_answer_is_the_same_after_redis_is_flushed_or_killed(system, secon
     meanwhile = system.submit(job("sleep 600"))
     system.until(meanwhile, "running")
     assert system.client.why(meanwhile).code == "running"
-    with pytest.raises(RefusedError, match="cannot use Redis"):
-        system.client.jobs()
+    assert list(system.client.all_jobs())[1:] == before[0]
     system.client.cancel(meanwhile)
     system.redis.start()
     assert system.client.wait(meanwhile).phase == "cancelled"

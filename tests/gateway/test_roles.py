@@ -8,7 +8,7 @@ SECRET = "hunter2"
 LOOK = {"why", "timeline", "usage"}
 READ = {"spec", "logs", "events", "team events"}
 CHANGE = {"submit", "check", "upload", "cancel", "release", "rerun", "cancel sweep"}
-OPERATE = {"config", "diff", "apply"}
+OPERATE = {"config", "diff", "apply", "gc", "dry gc", "finish upgrade"}
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +53,9 @@ def allowed(client, private):
         "config": client.config,
         "diff": lambda: client.diff_config(CONFIG),
         "apply": lambda: client.apply_config(CONFIG),
+        "finish upgrade": lambda: client.upgrade(finish=True),
+        "gc": client.gc,
+        "dry gc": lambda: client.gc(dry_run=True),
     }
     for name, attempt in attempts.items():
         try:

@@ -1,6 +1,7 @@
 """The helper containers' program, when the store fails it."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -27,7 +28,10 @@ def agent(flaky_s3, tmp_path):
         "replicas": 1,
         "source": None,
         "inputs": {},
-        "optional_inputs": [],
+        "after": [],
+        "resume": None,
+        "cache": str(tmp_path / "cache"),
+        "cache_bytes": 0,
     }
     started = []
 
@@ -35,7 +39,7 @@ def agent(flaky_s3, tmp_path):
         command = [
             sys.executable,
             "-m",
-            "fabric_jobs.executor.kubernetes.agent",
+            "fabric_jobs.executor.kubernetes.pod.agent",
             step,
             json.dumps(order | changes),
         ]
@@ -74,9 +78,11 @@ def test_credentials_that_cannot_write_end_the_run_before_its_command(agent, tmp
     assert agent.s3.bucket in (tmp_path / "message").read_text()
 
 
-def test_only_an_earlier_jobs_outputs_may_be_missing(agent, tmp_path):
-    inputs = {"before": f"{agent.s3.bucket}/nothing/"}
-
-    assert agent("prepare", inputs=inputs).wait() == 1
-    assert agent("prepare", inputs=inputs, optional_inputs=["before"]).wait() == 0
-    assert (tmp_path / "inputs/before").is_dir()
+def test_a_pod_removes_what_has_been_idle_in_its_cache(agent, tmp_path):
+    cache = tmp_path / "cache"
+    cache.mkdir(exist_ok=True)
+    for name in (".in-use", "old", "new"):
+        (cache / name).touch()
+    os.utime(cache / "old", (1, 1))
+    assert agent("prepare", cache_idle_ms=60_000).wait() == 0
+    assert [(cache / name).exists() for name in ("old", "new")] == [False, True]

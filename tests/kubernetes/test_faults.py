@@ -148,3 +148,34 @@ def test_a_killed_api_server_loses_and_duplicates_nothing(site, control_plane, t
         control_plane.start_api_server()
 
     assert_ran_once(site, tmp_path, jobs)
+
+
+@pytest.mark.parametrize(
+    ("container", "before"),
+    [pytest.param("collect", "prepare", id="j17"), pytest.param("application", "collect", id="v3")],
+)
+def test_a_cancel_while_a_container_is_made_ends_the_job_and_its_command_never_starts(
+    site, tmp_path, container, before
+):
+    def states():
+        listed = (pod["status"].get("initContainerStatuses", ()) for pod in site.left_of(job))
+        return {each["name"]: each["state"].keys() for statuses in listed for each in statuses}
+
+    site.kubelet.slow_to_start.add(container)
+    job = site.system.submit({"command": ["touch", str(tmp_path / "ran")]})
+    wait_until(lambda: states().get(before) == {"running" if before == "collect" else "terminated"})
+    site.client.cancel(job)
+    deleted = wait_until(lambda: site.left_of(job)[0]["metadata"].get("deletionGracePeriodSeconds"))
+
+    site.kubelet.slow_to_start.clear()
+
+    assert (site.system.until(job).phase, deleted) == ("cancelled", 1)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_v1_a_job_that_is_evicted_and_exits_0_keeps_the_reason(site):
+    job, pod = started(site, {"command": "trap 'exit 0' TERM; echo started; sleep 600 & wait"})
+
+    site.kubelet.evict(pod["metadata"]["name"], "Pod ephemeral local storage usage exceeds the total limit")
+
+    assert endings(site.system.until(job)) == [("failed", "out_of_scratch")]

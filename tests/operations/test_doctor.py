@@ -20,10 +20,10 @@ def complaints(tmp_path, *options, **env):
 
 
 async def test_it_names_all_that_is_wrong_with_careless_servers(tmp_path):
-    evicting = ("--maxmemory", "100mb", "--maxmemory-policy", "allkeys-lru")
+    small = ("--maxmemory", "100mb")
     with (
         Nats(tmp_path / "nats", "max_payload: 65536") as server,
-        Redis(tmp_path / "redis", *evicting) as redis,
+        Redis(tmp_path / "redis", *small) as redis,
     ):
         async with await nats.connect(server.url) as connection:
             streams = connection.jetstream(timeout=30)
@@ -38,7 +38,7 @@ async def test_it_names_all_that_is_wrong_with_careless_servers(tmp_path):
 
     for words in (
         "api: No Fabric is running",
-        "drops keys when it is full",
+        "refuses writes at 100Mi",
         "takes messages of only 64Ki",
         "permissions: NATS lets anyone in",
         "log: it is kept in memory",
@@ -76,7 +76,7 @@ def test_servers_that_are_down_are_findings_too(tmp_path, nats_server, redis_ser
 @pytest.mark.parametrize(
     ("change", "status", "message"),
     [
-        pytest.param({}, "ok", "1.0 on host", id="a slow answer is not skew"),
+        pytest.param({}, "ok", "1.0 with rules 1, on host", id="a slow answer is not skew"),
         pytest.param({"sequence": 10}, "warning", "it is 4,990 events behind the log", id="lag"),
         pytest.param({"time_ms": 16_500}, "warning", "its clock is 2.5s ahead of this machine's", id="fast"),
         pytest.param({"time_ms": 8000}, "warning", "its clock is 2.0s behind this machine's", id="slow"),

@@ -148,7 +148,8 @@ async def test_the_operator_may_do_everything(log_in):
 @pytest.mark.parametrize("login", [{}, {"user": "admission", "password": "wrong"}], ids=["none", "wrong"])
 async def test_without_a_password_nobody_gets_in(server, login):
     with pytest.raises(nats.errors.Error, match="Authorization"):
-        await asyncio.wait_for(nats.connect(server.url, allow_reconnect=False, **login), 30)
+        async with asyncio.timeout(30):
+            await nats.connect(server.url, allow_reconnect=False, **login)
 
 
 def test_a_second_run_keeps_the_passwords_and_follows_the_teams(tmp_path):

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from fabric_schemas.claim import Topology
 from fabric_schemas.events.runs import Placed
 from fabric_schemas.records import Stage
 from tests.support.builders import node
@@ -38,6 +39,7 @@ def test_no_limit_is_passed_no_guaranteed_run_is_preempted_and_every_job_ends(se
             at=rng.randrange(ms("8h")),
             gpu=rng.choice([1, 1, 2, 4]),
             replicas=rng.choice([1, 1, 1, 2]),
+            topology=Topology(one_per_node=True) if index % 2 else None,
             priority=rng.choice(["low", "normal", "high"]),
             preemptible=rng.random() < 0.5,
             timeout=f"{timeout_ms}ms",
@@ -49,6 +51,8 @@ def test_no_limit_is_passed_no_guaranteed_run_is_preempted_and_every_job_ends(se
     assert {job.outcome for job in fleet.jobs.values()} == {"succeeded"}
     for job in fleet.jobs.values():
         assert job.preemptions <= 5
+        for run in job.runs if job.spec.topology else ():
+            assert len({slot.node for slot in run.slots}) == job.spec.replicas
         for run in filter(lambda run: run.stop, job.runs):
             assert job.spec.preemptible
             assert not run.guaranteed or run.stop.reason.team == job.team

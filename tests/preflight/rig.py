@@ -27,6 +27,7 @@ class Rig:
     def __init__(self, gateway, settings):
         self.gateway, self.settings, self.state = gateway, settings, gateway.state
         self.dry_runs, self.dry_run_answer = [], DryRunAnswer()
+        self.judge_dry_run = lambda _: self.dry_run_answer
         self._ids = (f"j{number}" for number in itertools.count(1))
         self._task = None
 
@@ -68,7 +69,7 @@ class Rig:
 
     async def answer_dry_run(self, question):
         self.dry_runs.append(question)
-        return self.dry_run_answer
+        return self.judge_dry_run(question)
 
 
 @contextlib.asynccontextmanager

@@ -105,6 +105,15 @@ def test_a_rejection_names_the_closest_pool_and_all_that_must_change():
             "replicas: 3\nresources: {gpu: 4}\ntopology: {within: Rack}",
             "at most 2 of the 3 replicas in one rack",
         ),
+        (
+            "replicas: 5\ntopology: {one_per_node: true}",
+            "4 of the 5 replicas (one on each node). To run there, set replicas to 4 or fewer, or drop topo",
+        ),
+        ("replicas: 3\ntopology: {one_per_node: true, within: rack}", "2 of the 3 replicas in one rack"),
+        (
+            "replicas: 2\ntopology: {one_per_node: true, within: Host}",
+            "drop `within: host` or `one_per_node`",
+        ),
         ("replicas: 2\ntopology: {within: zone}", "has no node in any zone"),
         ("topology: {prefer: rak}", "there is no level 'rak'; did you mean 'rack'?"),
         ("pools: [h200]", "there is no pool 'h200'; the pools are a100"),
@@ -200,12 +209,14 @@ def test_k10a_check_says_whether_a_slice_is_enforced():
     cpu=st.sampled_from([1, 6, 16, 17]),
     replicas=st.integers(1, 9),
     within=st.sampled_from(["null", "host", "rack"]),
+    spread=st.booleans(),
 )
 def test_a_job_is_accepted_exactly_when_placement_would_find_room_on_the_idle_fleet(
-    sizes, gpu, cpu, replicas, within
+    sizes, gpu, cpu, replicas, within, spread
 ):
     log = fleet(*(pool(f"p{at}", *size, topology={"rack": 2}) for at, size in enumerate(sizes)))
-    text = f"resources: {{gpu: {gpu}, cpu: {cpu}}}\nreplicas: {replicas}\ntopology: {{within: {within}}}"
+    text = f"resources: {{gpu: {gpu}, cpu: {cpu}}}\nreplicas: {replicas}\n"
+    text += f"topology: {{within: {within}, one_per_node: {spread}}}"
     assert bool(judge(log, text).problems) == (find_room(log.state.ledger, spec_of(log, text)) is None)
 
 

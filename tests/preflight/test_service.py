@@ -223,7 +223,7 @@ async def test_a_backlog_is_worked_off_after_a_restart_with_few_dry_runs(rig):
 
 
 async def test_a_queued_job_is_told_when_it_becomes_impossible_and_when_that_is_undone(rig):
-    large, small = await rig.accepted(resources={"gpu": 4}), await rig.accepted(resources={"gpu": 1})
+    large, small = [await rig.accepted(resources={"gpu": gpus, "cpu": 1, "memory": "1Gi"}) for gpus in (4, 1)]
     lowered = {"teams": {"vision": {"limit": {"gpu": 2}}}}
     question = WhatIfQuestion(config=validate_config(CONFIG | lowered))
     foreseen = await rig.gateway.ask("preflight", "what_if", question, WhatIfAnswer, 60)
@@ -248,9 +248,9 @@ async def test_a_burst_is_examined_no_faster_than_the_log_takes_the_verdicts(rig
         in_hand.append(sum(tools.service.state.outcome(job) is None for job in examined))
         return Findings([Problem(code="bad_value", message="no")])
 
-    async def append_slowly(bus, messages, append=Bus.append):
+    async def append_slowly(bus, messages, append=Bus.append, **options):
         await asyncio.sleep(0.05)
-        return await append(bus, messages)
+        return await append(bus, messages, **options)
 
     monkeypatch.setattr(service, "examine", examine)
     monkeypatch.setattr(service, "_BATCH", 10)
@@ -261,3 +261,25 @@ async def test_a_burst_is_examined_no_faster_than_the_log_takes_the_verdicts(rig
     await rig.start()
     await eventually(lambda: rig.state.outcome("b99"), "the last verdict")
     assert max(in_hand) <= 20
+
+
+async def test_j12_the_share_is_fixed_in_the_spec_with_one_note(rig):
+    answer = await rig.check(resources={"gpu": 2})
+    assert answer.notes == (
+        "each replica gets 8 cores and 32Gi of memory by default, from its GPUs' share of a node; "
+        "set resources.cpu and resources.memory to choose otherwise",
+    )
+    assert (await rig.accepted(resources={"gpu": 2})).spec.claim == answer.spec.claim
+    assert (await rig.check(resources={"gpu": 2, "cpu": 1, "memory": "1Gi"})).notes == ()
+
+
+async def test_j12_the_share_gives_way_to_a_namespaces_quota(rig):
+    def judge(question):
+        too_much = question.spec.claim.memory_bytes > 20 * GIB
+        return DryRunAnswer(problems=(Problem(code="kubernetes_refuses", message="quota"),) * too_much)
+
+    rig.judge_dry_run = judge
+    job = await rig.accepted(resources={"gpu": 4, "cpu": 2})
+    assert (job.spec.claim.cpu_milli, job.spec.claim.memory_bytes) == (2000, 16 * GIB)
+    assert "16Gi" in job.notes[0].message
+    assert (await rig.rejected(resources={"gpu": 4, "memory": "32Gi"}))[0].message == "quota"

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from fabric_jobs.capacity.fit import fit
 from fabric_jobs.capacity.node_state import NodeState
+from fabric_schemas.claim import Topology
 from fabric_schemas.events.machines import MachineReleasing, MachineRequested
 from fabric_schemas.events.runs import Placed
 from tests.support.builders import spec
@@ -18,6 +19,7 @@ jobs = st.fixed_dictionaries(
         "memory": st.sampled_from(["1Gi", "14Gi", "60Gi"]),
         "scratch": st.sampled_from([0, "100Gi"]),
         "replicas": st.sampled_from([1, 1, 1, 2, 3]),
+        "topology": st.sampled_from([None, Topology(one_per_node=True)]),
         "preemptible": st.booleans(),
         "timeout": st.sampled_from(["5m", "40m", "3h"]),
     }
@@ -70,6 +72,7 @@ def test_purchases_fit_stay_inside_every_limit_and_are_given_back(
             assert not s.state.ledger.holders_of(event.machine)
         elif isinstance(event, Placed) and event.job in wanted:
             job = s.jobs[event.job].spec
+            assert not job.topology or len({slot.node for slot in event.slots}) == job.replicas
             for machine in (s.live[slot.node] for slot in event.slots):
                 assert job.preemptible or machine.order.capacity != "spot"
                 assert machine.ends_ms is None or s.now_ms + job.timeout_ms <= machine.ends_ms

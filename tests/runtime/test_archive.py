@@ -5,13 +5,13 @@ import json
 import pytest
 
 from fabric_jobs.publisher.archiver import archive_oldest
-from fabric_jobs.runtime import archive, history, snapshots
+from fabric_jobs.runtime import archive, history
 from fabric_jobs.runtime.archive import Archive, Stored
 from fabric_jobs.runtime.bus import LogUnavailable
 from fabric_jobs.runtime.main import connected
 from fabric_jobs.runtime.settings import Settings
 from fabric_jobs.storage import Corrupt, Refused, open_store
-from fabric_schemas.events.jobs import CancelRequested, Ended, Submitted
+from fabric_schemas.events.jobs import CancelRequested, Ended, Held, Released, Submitted
 
 FAR_FUTURE_MS = 2**50
 
@@ -32,7 +32,7 @@ async def live_and_end(gateway, publisher, *jobs):
 
 @pytest.fixture
 async def publisher(settings):
-    """Its log holds 12 ended jobs, in events 1 to 36."""
+    """Its log holds 12 ended jobs."""
     async with asyncio.TaskGroup() as group:
         ready, done = asyncio.Future(), asyncio.Event()
 
@@ -55,13 +55,15 @@ async def archive_all(publisher, before_ms=FAR_FUTURE_MS):
 
 async def test_an_archived_log_reads_and_folds_as_before(publisher, settings):
     before = [stored async for stored in history.read(publisher.bus)]
-    assert await archive_all(publisher) == 31
+    of_a_job = [entry.sequence async for entry in publisher.read("fabric.events.*.j3.>")]
+    assert await archive_all(publisher) > len(before) - 11 > max(of_a_job)
 
     assert [stored async for stored in history.read(publisher.bus)] == before
     assert [await history.fetch(publisher.bus, stored.sequence) for stored in before] == before
-    assert [entry.sequence async for entry in publisher.read("fabric.events.*.j3.>")] == [10, 11, 12]
+    assert len(of_a_job) == 3
+    assert [entry.sequence async for entry in publisher.read("fabric.events.*.j3.>")] == of_a_job
     newest = publisher.read_newest("fabric.events.vision.j3.gateway")
-    assert [entry.sequence async for entry in newest] == [11, 10]
+    assert [entry.sequence async for entry in newest] == of_a_job[1::-1]
     async with connected("gateway", settings) as newcomer:
         assert newcomer.state.outcome("j0") == "cancelled"
         assert await newcomer.record(Submitted(job="j0", team="vision")) == [False]
@@ -71,19 +73,14 @@ async def test_recent_events_stay_in_the_stream(publisher):
     assert await archive_all(publisher, before_ms=0) == 1
 
 
-async def test_no_event_of_a_live_job_leaves_the_stream(publisher, settings):
+async def test_a_job_that_is_held_stops_no_archiving(publisher, settings):
     async with connected("gateway", settings) as gateway:
-        await gateway.record(Submitted(job="alive", team="vision"))
+        await gateway.record(Submitted(job="alive", team="vision"), Held(job="alive"))
         await live_and_end(gateway, publisher, *(f"k{number}" for number in range(12)))
-    assert await archive_all(publisher) == 31
-
-
-async def test_a_snapshot_outlives_the_archiving_of_its_last_event(publisher, settings, tmp_path):
-    await snapshots.save(tmp_path / "snapshot", publisher.bus, publisher.state)
-    async with connected("gateway", settings) as gateway:
-        await live_and_end(gateway, publisher, "k0", "k1")
-    assert await archive_all(publisher) == 41
-    assert (await snapshots.load(tmp_path / "snapshot", publisher.bus)).sequence == 36
+    assert await archive_all(publisher) > publisher.state.sequence - 11
+    async with connected("gateway", settings) as newcomer:
+        assert newcomer.state.jobs["alive"].hold
+        assert await newcomer.record(Released(job="alive")) == [True]
 
 
 async def test_another_logs_archive_is_neither_overwritten_nor_trusted(publisher):
@@ -103,8 +100,9 @@ async def test_a_missing_archive_is_named_and_never_skipped(publisher):
 
 
 async def test_a_deleted_event_holds_up_no_reader(publisher):
-    await publisher.bus.api("STREAM.MSG.DELETE.FABRIC", {"seq": 5})
-    expected = [sequence for sequence in range(1, 37) if sequence != 5]
+    [deleted, *_] = [entry.sequence async for entry in publisher.read("fabric.events.*.j1.>")]
+    await publisher.bus.api("STREAM.MSG.DELETE.FABRIC", {"seq": deleted})
+    expected = [sequence for sequence in range(1, publisher.state.sequence + 1) if sequence != deleted]
     assert [stored.sequence async for stored in history.read(publisher.bus)] == expected
     await archive_all(publisher)
     assert [stored.sequence async for stored in history.read(publisher.bus)] == expected
@@ -123,3 +121,13 @@ def test_a_segment_keeps_every_byte_and_is_json_lines(tmp_path):
     file.write_bytes(file.read_bytes()[:-9])
     with pytest.raises(Corrupt, match="damaged"):
         kept.read(range(1, 11))
+
+
+async def test_a_segment_that_was_read_in_part_is_not_purged(publisher, monkeypatch):
+    async def short_page(*arguments, read_page=history.read_page, **options):
+        return (await read_page(*arguments, **options))[:-1]
+
+    monkeypatch.setattr(history, "read_page", short_page)
+    with pytest.raises(LogUnavailable, match="only a part"):
+        await archive_all(publisher)
+    assert (await publisher.bus.extent()).first == 1

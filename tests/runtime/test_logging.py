@@ -6,11 +6,14 @@ import sys
 from pathlib import Path
 
 PROGRAM = """
+import asyncio
 import structlog
 from fabric_jobs.runtime.telemetry import configure_logging
 
 configure_logging("admission", "info")
-structlog.get_logger().info("hello", job="a")
+async def greet():
+    structlog.get_logger().info("hello", job="a")
+asyncio.run(greet())
 try:
     1 / 0
 except ZeroDivisionError:

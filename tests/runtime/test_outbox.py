@@ -15,8 +15,10 @@ class Log:
 
     async def deliver(self, messages):
         self.tries.append([message.id for message in messages])
+        # Decided as the try begins: one in flight when the outage ends would store a withdrawn message.
+        was_down = self.is_down
         await asyncio.sleep(0)
-        if self.is_down:
+        if was_down:
             raise LogUnavailable("down")
         self.stored += self.tries[-1]
 

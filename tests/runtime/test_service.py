@@ -5,7 +5,6 @@ import json
 
 import pytest
 
-from fabric_jobs.runtime import snapshots
 from fabric_jobs.runtime.bus import LogFull
 from fabric_jobs.runtime.main import connected, serve
 from fabric_jobs.runtime.service import Unanswered
@@ -64,7 +63,7 @@ async def test_a_long_log_is_read_whole_and_in_order(settings):
 async def test_an_unreadable_event_is_set_aside_and_blocks_nothing(settings):
     async with connected("gateway", settings) as gateway:
         stream = gateway.bus.client.jetstream()
-        await stream.publish("fabric.events.vision.x.gateway", b"\xff not json")
+        garbage = await stream.publish("fabric.events.vision.x.gateway", b"\xff not json")
         await stream.publish("fabric.events.vision.x.gateway", b'{"type": "fabric.from.the.future.v1"}')
         assert await gateway.record(submitted("a")) == [True]
 
@@ -75,7 +74,7 @@ async def test_an_unreadable_event_is_set_aside_and_blocks_nothing(settings):
         record = json.loads((await stream.get_msg("FABRIC_SET_ASIDE", 1)).data)
         assert await kept() == 1
     assert base64.b64decode(record["base64"]) == b"\xff not json"
-    assert record["reason"].startswith("event 1: not a CloudEvent in JSON")
+    assert record["reason"].startswith(f"event {garbage.seq}: not a CloudEvent in JSON")
 
 
 async def test_a_write_outlasts_a_killed_server(settings, nats_server):
@@ -91,8 +90,9 @@ async def test_a_write_outlasts_a_killed_server(settings, nats_server):
 async def test_a_full_log_refuses_new_events_and_keeps_the_old(settings):
     async with connected("gateway", settings) as gateway:
         await gateway.record(submitted("a"))
-        config = (await gateway.bus.api("STREAM.INFO.FABRIC"))["config"]
-        await gateway.bus.api("STREAM.UPDATE.FABRIC", {**config, "max_bytes": 1500})
+        info = await gateway.bus.api("STREAM.INFO.FABRIC")
+        limit = {"max_bytes": info["state"]["bytes"] + 1000}
+        await gateway.bus.api("STREAM.UPDATE.FABRIC", info["config"] | limit)
         with pytest.raises(LogFull):
             await gateway.append(submitted("b", name="x" * 1200))
         assert [entry.id async for entry in gateway.read()] == ["a"]
@@ -103,6 +103,7 @@ async def test_a_replicated_log_is_sent_no_write_that_it_might_refuse(nats_clust
     settings = Settings(nats_url=nats_cluster.url, state=tmp_path, nats_replicas=3)
     async with connected("gateway", settings) as gateway:
         bus = gateway.bus
+        await gateway.record(submitted("first"))
         config = (await bus.api("STREAM.INFO.FABRIC"))["config"]
         await bus.api("STREAM.UPDATE.FABRIC", config | limit)
         last = (await bus.extent()).last
@@ -148,20 +149,6 @@ async def test_a_question_is_answered_or_fails_by_name(settings):
                 await gateway.ask("executor", "shout", Problem(code="c", message=""), Problem)
 
 
-async def test_a_snapshot_is_used_only_on_the_log_that_it_was_made_from(settings, tmp_path):
-    path = tmp_path / "state.pickle"
-    async with connected("gateway", settings) as gateway:
-        await gateway.record(submitted("a"))
-        await snapshots.save(path, gateway.bus, gateway.state)
-        assert (await snapshots.load(path, gateway.bus)).jobs == gateway.state.jobs
-        await gateway.bus.api("STREAM.DELETE.FABRIC")
-    async with connected("gateway", settings) as gateway:
-        await gateway.record(submitted("other"))
-        assert await snapshots.load(path, gateway.bus) is None
-        path.write_bytes(b"torn")
-        assert await snapshots.load(path, gateway.bus) is None
-
-
 @pytest.mark.parametrize(
     ("name", "value", "said"),
     [
@@ -175,3 +162,19 @@ def test_a_wrong_setting_stops_the_start_with_its_name(monkeypatch, name, value,
     with pytest.raises(StartError, match=said) as error:
         read_settings(Settings)
     assert "secret" not in str(error.value)
+
+
+async def test_an_event_that_is_lost_before_a_confirmed_one_is_written_again(settings, monkeypatch):
+    async with connected("gateway", settings) as gateway:
+        publish, lost = gateway.bus.publish, []
+
+        async def lossy(subject, *rest, **options):
+            if ".b.gateway" in subject and not lost:
+                lost.append(subject)
+            else:
+                await publish(subject, *rest, **options)
+
+        monkeypatch.setattr(gateway.bus, "publish", lossy)
+        events = submitted("a"), submitted("b"), CancelRequested(job="nobody"), submitted("c")
+        assert await gateway.record(*events) == [True, True, False, True]
+        assert [entry.event.job async for entry in gateway.read()] == ["a", "nobody", "c", "b"]

@@ -2,6 +2,7 @@
 
 import csv
 
+import pytest
 import yaml
 
 from tests.support.system import System, fabctl
@@ -25,6 +26,7 @@ def rows(path):
     return list(csv.DictReader(path.read_text().splitlines()))
 
 
+@pytest.mark.slow
 def test_a_workload_starts_in_the_same_order_live_simulated_and_replayed(tmp_path):
     lines = [
         f"{name},{team},{index / 10},{1 if index else 3},{timeout},1,1000,1024,{gpus * 1000},{priority}"

@@ -48,13 +48,14 @@ class Cluster:
 class ControlPlane(Cluster):
     """etcd, kube-apiserver, kube-scheduler and kube-controller-manager."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, more_controllers=()):
         super().__init__(folder, folder / "admin.kubeconfig")
+        self._controllers = ",".join([CONTROLLERS, *more_controllers])
         self.certificate = folder / "apiserver.crt"
         self.private_key = folder / "apiserver.key"
         self._token = secrets.token_hex(16)
-        self._etcd_port, self._peer_port, self._port = (free_port() for _ in range(3))
-        self.url = f"https://127.0.0.1:{self._port}"
+        self._etcd_port, self._peer_port, self.port = (free_port() for _ in range(3))
+        self.url = f"https://127.0.0.1:{self.port}"
         self.servers = {}
 
     def __enter__(self):
@@ -84,7 +85,7 @@ class ControlPlane(Cluster):
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
-            f"--secure-port={self._port}",
+            f"--secure-port={self.port}",
             f"--cert-dir={self.folder}",
             f"--token-auth-file={self.folder / 'tokens.csv'}",
             "--authorization-mode=RBAC",
@@ -118,7 +119,7 @@ class ControlPlane(Cluster):
         self._start(
             "kube-controller-manager",
             *common,
-            f"--controllers={CONTROLLERS}",
+            f"--controllers={self._controllers}",
             "--node-monitor-grace-period=24h",
         )
 
@@ -153,7 +154,7 @@ class ControlPlane(Cluster):
         wait_until(ready, f"the API server to answer {path}", START_DEADLINE_S)
 
     def _answers(self, path):
-        if not is_listening(self._port):
+        if not is_listening(self.port):
             return False
         trust = ssl.create_default_context(cafile=self.certificate)
         return answers(self.url + path, headers={"Authorization": f"Bearer {self._token}"}, verify=trust)

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import psutil
 
+from fabric_jobs.executor.process.usage import disk_bytes
 from fabric_jobs.kube import Resource, key_of
 from fabric_jobs.kube.objects import SERVICES
 from fabric_jobs.local.programs import find
@@ -23,6 +24,7 @@ from fabric_schemas.units import parse_kubernetes_quantity
 
 SECRETS = Resource("v1", "secrets")
 TICK_S = 0.05
+LEAST_GRACE_S = 2
 
 
 def now():
@@ -41,12 +43,14 @@ class Container:
         self.message = folder / f"{self.name}.message"
         self.state = {"waiting": {"reason": "PodInitializing"}}
         self.process = None
+        self.has_passed_probe = "startupProbe" not in spec
         self.ended = asyncio.Event()
 
     def status(self):
         running = "running" in self.state
         identity = {"name": self.name, "image": self.spec["image"], "imageID": "", "restartCount": 0}
-        return identity | {"state": self.state, "ready": running, "started": running}
+        started = running and self.has_passed_probe
+        return identity | {"state": self.state, "ready": started, "started": started}
 
     async def start(self, command, environment, folder):
         self.message.touch()
@@ -80,7 +84,7 @@ class Container:
             "terminated": {
                 "exitCode": code,
                 "reason": reason or ("Error" if code else "Completed"),
-                "message": message,
+                **({"message": message} if message else {}),
                 "startedAt": self.state.get("running", {}).get("startedAt"),
                 "finishedAt": now(),
             }
@@ -89,8 +93,9 @@ class Container:
 
     async def stop(self, deadline):
         if self.process and not self.ended.is_set():
-            with contextlib.suppress(ProcessLookupError):
-                self.process.terminate()
+            with contextlib.suppress(OSError):
+                if _would_hear_term(self.process.pid):
+                    self.process.terminate()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout_at(deadline):
                     await self.ended.wait()
@@ -126,7 +131,7 @@ class Pod:
         self.manifest = manifest
         self.namespace, self.name = key_of(manifest)
         self.node = manifest["spec"]["nodeName"]
-        self.folder = kubelet.folder / manifest["metadata"]["uid"]
+        self.folder = kubelet.folder / manifest["metadata"]["uid"][:8]
         self.folder.mkdir()
         self.init = [Container(spec, self.folder) for spec in manifest["spec"].get("initContainers", [])]
         self.main = [Container(spec, self.folder) for spec in manifest["spec"]["containers"]]
@@ -135,28 +140,30 @@ class Pod:
         self.changed = asyncio.Event()
         self.finished = False
         self._supervisors = []
+        self._starting = []
         self.update(manifest)
 
     def update(self, manifest):
         self.manifest = manifest
         if "deletionTimestamp" in manifest["metadata"]:
             self.stopping.set()
+            return  # the volumes of a pod that is ending are not brought up to date
         for volume in manifest["spec"].get("volumes", []):
             folder = self._volume(volume["name"])
             folder.mkdir(exist_ok=True)
             for item in volume.get("downwardAPI", {}).get("items", []):
                 annotation = item["fieldRef"]["fieldPath"].split("'")[1]
-                (folder / item["path"]).write_text(
-                    manifest["metadata"].get("annotations", {}).get(annotation, "")
-                )
+                (folder / "..new").write_text(manifest["metadata"].get("annotations", {}).get(annotation, ""))
+                (folder / "..new").replace(folder / item["path"])
 
     def status(self):
         if self.finished:
             codes = {container.state.get("terminated", {}).get("exitCode") for container in self.main}
-            phase = "Succeeded" if codes == {0} and not self.eviction else "Failed"
+            phase = "Succeeded" if codes == {0} else "Failed"
         else:
             phase = "Pending" if any("waiting" in container.state for container in self.main) else "Running"
-        return self.eviction | {
+        # An evicted pod whose containers exit 0 loses its reason.
+        return (self.eviction if phase == "Failed" else {}) | {
             "phase": phase,
             "initContainerStatuses": [container.status() for container in self.init],
             "containerStatuses": [container.status() for container in self.main],
@@ -164,16 +171,24 @@ class Pod:
 
     async def run(self):
         work = asyncio.create_task(self._run_containers())
-        stop = asyncio.create_task(self.stopping.wait())
+        stop = asyncio.create_task(self._until_stopped())
         try:
             await asyncio.wait([work, stop], return_when=asyncio.FIRST_COMPLETED)
             if work.done():
                 work.result()
             work.cancel()
-            grace_s = 0 if self.eviction else self.manifest["spec"]["terminationGracePeriodSeconds"]
-            deadline = asyncio.get_running_loop().time() + grace_s
+            # The kubelet finishes the pass that it is in, even if that starts a container.
+            await asyncio.gather(*self._starting, return_exceptions=True)
+            own_s = self.manifest["spec"]["terminationGracePeriodSeconds"]
+            grace_s = (
+                0 if self.eviction else self.manifest["metadata"].get("deletionGracePeriodSeconds", own_s)
+            )
+            deadline = asyncio.get_running_loop().time() + max(grace_s, LEAST_GRACE_S)
             for container in [*self.main, *reversed(self.init)]:
                 await container.stop(deadline)
+            # An eviction races with the removal of the runtime's records. Here the sidecar's end is lost.
+            for container in self.init[-1:] if self.eviction else ():
+                container.finish(137, "ContainerStatusUnknown")
             self.finished = True
             self.changed.set()
         finally:
@@ -182,6 +197,23 @@ class Pod:
             for container in self.init + self.main:
                 container.kill()
             await asyncio.gather(*self._supervisors)
+
+    async def _until_stopped(self):
+        """By a deletion, an eviction, or a volume that has passed its size."""
+        limits = {
+            volume["name"]: limit
+            for volume in self.manifest["spec"].get("volumes", [])
+            if (limit := volume.get("emptyDir", {}).get("sizeLimit"))
+        }
+        while not self.stopping.is_set():
+            for name, limit in limits.items():
+                if disk_bytes(str(self._volume(name))) > parse_kubernetes_quantity(limit):
+                    message = f'Usage of EmptyDir volume "{name}" exceeds the limit "{limit}". '
+                    self.eviction = {"reason": "Evicted", "message": message}
+                    self.stopping.set()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(2 if limits else None):
+                    await self.stopping.wait()
 
     async def _run_containers(self):
         for container in self.init:
@@ -198,7 +230,8 @@ class Pod:
     async def _start(self, container):
         while True:
             try:
-                await asyncio.shield(self._try_to_start(container))
+                self._starting = [asyncio.create_task(self._try_to_start(container))]
+                await asyncio.shield(self._starting[0])
                 return
             except StartError as error:
                 state = {"waiting": dict(zip(("reason", "message"), error.args, strict=True))}
@@ -209,11 +242,18 @@ class Pod:
 
     async def _try_to_start(self, container):
         spec = container.spec
+        while container.name in self.kubelet.slow_to_start:  # noqa: ASYNC110
+            await asyncio.sleep(TICK_S)
         if error := self.kubelet.pull_errors.get((self.node, spec["image"].partition("@")[0])):
             raise StartError("ImagePullBackOff", f'Back-off pulling image "{spec["image"]}": {error}')
         if self.kubelet.instead:
             await self.kubelet.instead(spec)
-            container.finish(0)
+            if container in self.main:
+                container.state = {"running": {"startedAt": now()}}
+                self._supervisors.append(asyncio.create_task(self._finish_past_the_gate(container)))
+                self.changed.set()
+            else:
+                container.finish(0)
             return
         environment = await self._secrets(spec)
         environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.defpath])
@@ -230,7 +270,23 @@ class Pod:
         await container.start(command, environment, localise(spec.get("workingDir", str(self.folder))))
         self._supervisors.append(supervisor := asyncio.create_task(container.supervise()))
         supervisor.add_done_callback(lambda _: self.changed.set())
+        if probe := spec.get("startupProbe"):
+            self._supervisors.append(
+                asyncio.create_task(self._probe(container, map(localise, probe["exec"]["command"])))
+            )
         self.changed.set()
+
+    async def _probe(self, container, command):
+        command = list(command)
+        while not container.ended.is_set() and not container.has_passed_probe:
+            container.has_passed_probe = await (await asyncio.create_subprocess_exec(*command)).wait() == 0
+            await asyncio.sleep(TICK_S * 4)
+        self.changed.set()
+
+    async def _finish_past_the_gate(self, container):
+        while not ((self._volume("gate") / "open").read_text() or self.stopping.is_set()):  # noqa: ASYNC110
+            await asyncio.sleep(TICK_S)
+        container.finish(0)
 
     async def _secrets(self, spec):
         values = {}
@@ -244,7 +300,7 @@ class Pod:
 
     async def _localiser(self, container):
         places = {
-            mount["mountPath"]: self._volume(mount["name"])
+            mount["mountPath"]: self._volume(mount["name"]) / mount.get("subPath", "")
             for mount in container.spec.get("volumeMounts", [])
         }
         places |= {
@@ -272,6 +328,12 @@ class Pod:
         if claim := volume.get("persistentVolumeClaim"):
             return self.kubelet.folder / f"{self.namespace}-{claim['claimName']}"
         return self.folder / name
+
+
+def _would_hear_term(pid):
+    """The kernel discards a signal to a container's first process, unless that handles or blocks it."""
+    masks = re.findall(r"Sig(?:Cgt|Blk):\s*(\w+)", Path(f"/proc/{pid}/status").read_text())
+    return any(int(mask, 16) >> (signal.SIGTERM - 1) & 1 for mask in masks)
 
 
 def _expand(text, environment):

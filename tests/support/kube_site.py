@@ -28,6 +28,8 @@ class Site:
         self.name = f"t{secrets.token_hex(3)}"
         self.bucket = f"s3://{s3.bucket()}"
         self.image = self.push("train")
+        self.helper_image = HELPER_IMAGE
+        self.storage_secret = s3.environment
         self.config = config | {
             "defaults": {"image": self.image, "outputs": f"{self.bucket}/results", "cpu": 1, "memory": "1Gi"},
             "kubernetes": config.get("kubernetes", {})
@@ -44,7 +46,7 @@ class Site:
             self.kubelet.call(self._install())
             executor = {
                 "FABRIC_BACKEND": "kubernetes",
-                "FABRIC_HELPER_IMAGE": HELPER_IMAGE,
+                "FABRIC_HELPER_IMAGE": self.helper_image,
                 "FABRIC_KUBECONFIG": self.cluster.service_account_kubeconfig(self.name, "default"),
             }
             env = {"*": self.s3.environment | {"FABRIC_STORE": f"{self.bucket}/store"}, "executor": executor}
@@ -114,7 +116,7 @@ class Site:
             )
             await self._grant("Role", {"name": "executor", "namespace": namespace}, rules["namespace"])
             metadata = {"name": "fabric-storage", "namespace": namespace}
-            await client.create(SECRETS, {"metadata": metadata, "stringData": self.s3.environment})
+            await client.create(SECRETS, {"metadata": metadata, "stringData": self.storage_secret})
 
     async def _grant(self, kind, metadata, rules):
         binding = {

@@ -7,6 +7,8 @@ import asyncio
 import contextlib
 import ssl
 import threading
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from urllib.parse import parse_qs, urlsplit
 
 from fabric_jobs.kube import KubeClient, KubeUnreachableError, Mirror, key_of
@@ -17,10 +19,15 @@ from tests.support.kube_pods import TICK_S, Pod, now
 class Kubelet:
     def __init__(self, cluster, folder, *, instead=None, runs_pods=True):
         """With `instead`, no process is started: it is awaited with each container, which then succeeds."""
-        self.folder = folder
+        # A pod's own paths are short, and a socket's must be.
+        self._shortcut = TemporaryDirectory(dir="/tmp")
+        self.folder = Path(self._shortcut.name, "pods")
+        self.folder.symlink_to(folder)
         self.instead = instead
         self.pull_errors = {}
         """What the registry answers, by node and image name."""
+        self.slow_to_start = set()
+        """The containers, by name, that the runtime is still making."""
         self.driver = {}
         """The variables that put a stand-in GPU driver in a container that is given a fraction."""
         self.bound = []
@@ -46,6 +53,7 @@ class Kubelet:
             self._loop.call_soon_threadsafe(self._loop.stop)
             self._thread.join()
             self._loop.close()
+            self._shortcut.cleanup()
 
     def call(self, coroutine):
         """Run a request made with `self.client`, the cluster's administrator."""
@@ -73,7 +81,7 @@ class Kubelet:
         self.call(lose())
 
     def evict(self, name, message):
-        """Evict a pod as under node pressure: with no grace, and without deleting it."""
+        """Evict a pod as under node pressure: with the least grace, and without deleting it."""
         [pod] = [pod for pod in self._pods.values() if pod.name == name]
         pod.eviction = {"reason": "Evicted", "message": message}
         self._loop.call_soon_threadsafe(pod.stopping.set)
@@ -150,6 +158,8 @@ class Kubelet:
                 await pod.changed.wait()
                 pod.changed.clear()
                 finished = pod.finished
+                if pod.stopping.is_set() and not finished:
+                    continue  # nothing is heard of a pod while it is being stopped
                 await self._insist(
                     self.client.patch,
                     PODS,

@@ -19,45 +19,54 @@ from fabric_jobs.local.ports import LOOPBACK
 
 MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 INDEX = "application/vnd.oci.image.index.v1+json"
+CONFIG = "application/vnd.oci.image.config.v1+json"
+PLAIN_LAYER = "application/vnd.oci.image.layer.v1.tar"
 
 
-def _describe(media_type, body):
-    return {
-        "mediaType": media_type,
-        "digest": f"sha256:{hashlib.sha256(body).hexdigest()}",
-        "size": len(body),
-    }
+def _digest(body):
+    return f"sha256:{hashlib.sha256(body).hexdigest()}"
+
+
+def describe(media_type, body):
+    return {"mediaType": media_type, "digest": _digest(body), "size": len(body)}
+
+
+def manifest_body(media_type, fields):
+    return json.dumps({"schemaVersion": 2, "mediaType": media_type} | fields).encode()
+
+
+class Repository(httpx.Client):
+    def __init__(self, registry, name, token=None):
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        super().__init__(base_url=f"{registry.url}/v2/{name}/", headers=headers, timeout=60)
+
+    def put_blob(self, body):
+        upload = httpx.URL(self.post("blobs/uploads/").raise_for_status().headers["location"])
+        self.put(upload.copy_add_param("digest", _digest(body)), content=body).raise_for_status()
+
+    def put_manifest(self, tag, media_type, fields):
+        """Its description, with the registry's digest."""
+        body = manifest_body(media_type, fields)
+        answer = self.put(f"manifests/{tag}", content=body, headers={"Content-Type": media_type})
+        return describe(media_type, body) | {
+            "digest": answer.raise_for_status().headers["docker-content-digest"]
+        }
 
 
 def push_image(registry, name, platforms=("linux/amd64",), env=(), layer=b"layer", token=None):
     """Push `repository:tag`, as an index if it has several platforms, and give the registry's digest."""
     repository, tag = name.split(":")
-    headers = {"Authorization": f"Bearer {token}"} if token else {}
-    with httpx.Client(base_url=f"{registry.url}/v2/{repository}/", headers=headers) as http:
-
-        def blob(media_type, body):
-            described = _describe(media_type, body)
-            upload = httpx.URL(http.post("blobs/uploads/").raise_for_status().headers["location"])
-            http.put(upload.copy_add_param("digest", described["digest"]), content=body).raise_for_status()
-            return described
-
-        def manifest(media_type, fields):
-            body = json.dumps({"schemaVersion": 2, "mediaType": media_type} | fields).encode()
-            answer = http.put(f"manifests/{tag}", content=body, headers={"Content-Type": media_type})
-            return _describe(media_type, body) | {
-                "digest": answer.raise_for_status().headers["docker-content-digest"]
-            }
-
+    with Repository(registry, repository, token) as remote:
+        remote.put_blob(layer)
         images = []
         for text in platforms:
             platform = dict(zip(("os", "architecture"), text.split("/"), strict=True))
             config = json.dumps(platform | {"config": {"Env": list(env)}}).encode()
-            fields = {
-                "config": blob("application/vnd.oci.image.config.v1+json", config),
-                "layers": [blob("application/vnd.oci.image.layer.v1.tar+gzip", layer)],
-            }
-            images.append(manifest(MANIFEST, fields) | {"platform": platform})
-        return (manifest(INDEX, {"manifests": images}) if len(images) > 1 else images[0])["digest"]
+            remote.put_blob(config)
+            fields = {"config": describe(CONFIG, config), "layers": [describe(f"{PLAIN_LAYER}+gzip", layer)]}
+            images.append(remote.put_manifest(tag, MANIFEST, fields) | {"platform": platform})
+        top = remote.put_manifest(tag, INDEX, {"manifests": images}) if len(images) > 1 else images[0]
+        return top["digest"]
 
 
 class _TokenHandler(BaseHTTPRequestHandler):

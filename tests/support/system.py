@@ -17,12 +17,13 @@ import yaml
 
 from fabric_jobs.client.discovery import TOKEN_FILE, URL_FILE
 from fabric_jobs.local.folder import CREDENTIALS_FOLDER
-from fabric_jobs.local.parts import is_caught_up, service_command
+from fabric_jobs.local.parts import is_caught_up
 from fabric_jobs.local.ports import LOOPBACK, free_port, is_listening
 from fabric_jobs.local.runs import stop_runs
 from fabric_jobs.operations import nats_config
 from fabric_jobs.operations.credentials import kept_secret
-from fabric_jobs.operations.nats_config import OPERATOR, SERVICES
+from fabric_jobs.operations.nats_config import AUTHORIZATION_FILE, OPERATOR, SERVICES
+from tests.support.releases import THIS_RELEASE
 from tests.support.servers import Nats, NatsCluster, Redis, Server
 from tests.support.waiting import wait_until
 
@@ -30,16 +31,28 @@ from tests.support.waiting import wait_until
 class Instance(Server):
     """One process of a service. Change `env` and `restart()` to give it other settings."""
 
-    def __init__(self, name, folder, env):
+    def __init__(self, name, folder, env, release=THIS_RELEASE):
         self.name = name
         self.health_port = free_port()
         port = free_port() if name == "gateway" else self.health_port
         own = {"FABRIC_STATE": folder, "FABRIC_HEALTH_PORT": self.health_port}
         own |= {"FABRIC_PORT": port} if name == "gateway" else {}
         env = {key: str(value) for key, value in (os.environ | own | env).items()}
-        super().__init__(folder, [service_command(name)], port, env)
+        super().__init__(folder, [], port, env)
         self.url = f"http://{LOOPBACK}:{port}"
         self.metrics_url = f"http://{LOOPBACK}:{self.health_port}/metrics"
+        self._python_path = env.get("PYTHONPATH")
+        self.use(release)
+
+    def use(self, release, wait=True):
+        """Run another release (see `releases.py`). An instance that is running is stopped and started."""
+        self.release, self.command = release, release.command(self.name)
+        other = None if release == THIS_RELEASE else release.python_path
+        self.env["PYTHONPATH"] = os.pathsep.join(filter(None, [other, self._python_path]))
+        if self.alive():
+            self.stop()
+            self.start(wait)
+        return self
 
     def ready(self):
         return is_caught_up(self.health_port) and is_listening(self.port)
@@ -53,10 +66,22 @@ class System:
     replicas   of each service: a number, or a dict by service
     cluster    three NATS nodes that replicate the log, instead of one
     nats       more of the NATS server's configuration
+    release    what every service runs at first; `part(name).use(...)` changes one
+    users_by   the release that writes NATS's authorization
     """
 
     def __init__(
-        self, folder, config=None, *, env=None, services=SERVICES, replicas=1, cluster=False, nats=""
+        self,
+        folder,
+        config=None,
+        *,
+        env=None,
+        services=SERVICES,
+        replicas=1,
+        cluster=False,
+        nats="",
+        release=THIS_RELEASE,
+        users_by=THIS_RELEASE,
     ):
         self.folder = Path(folder).resolve()
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -64,8 +89,7 @@ class System:
         self.credentials = self.folder / CREDENTIALS_FOLDER
         self.token = kept_secret(self.folder / TOKEN_FILE)
         self.config_file = self._write_config(config)
-        teams = nats_config.teams_in(self.config_file)
-        nats += "\n" + nats_config.write_authorization(self.credentials, teams).read_text()
+        nats += "\n" + self._write_authorization(users_by)
         self.nats = NatsCluster(self.folder, nats) if cluster else Nats(self.folder / "nats", nats)
         self.nats_nodes = self.nats.nodes if cluster else [self.nats]
         self.redis = Redis(self.folder / "redis")
@@ -76,6 +100,7 @@ class System:
                     name,
                     self.folder / f"{name}-{index}",
                     self._env(name) | env.get("*", {}) | env.get(name, {}),
+                    release,
                 )
                 for index in range(replicas.get(name, 1) if isinstance(replicas, dict) else replicas)
             ]
@@ -180,6 +205,17 @@ class System:
         file = self.folder / "fabric.yaml"
         file.write_text(config if isinstance(config, str) else yaml.safe_dump(config))
         return file
+
+    def _write_authorization(self, release):
+        teams = nats_config.teams_in(self.config_file)
+        if release == THIS_RELEASE:
+            return nats_config.write_authorization(self.credentials, teams).read_text()
+        code = (
+            "import pathlib, sys; from fabric_jobs.operations.nats_config import write_authorization;"
+            "write_authorization(pathlib.Path(sys.argv[1]), sys.argv[2:])"
+        )
+        release.python(code, self.credentials, *teams)
+        return (self.credentials / AUTHORIZATION_FILE).read_text()
 
     def _env(self, name):
         env = {

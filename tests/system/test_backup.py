@@ -39,6 +39,7 @@ def taken(tmp_path_factory):
         yield folder / "copy", [*jobs, held], answers(system.client, [*jobs, held])
 
 
+@pytest.mark.slow
 def test_a_backup_restored_into_an_empty_system_gives_the_same_answers(taken, tmp_path):
     backup, jobs, before = taken
     state = tmp_path / "state"

@@ -16,6 +16,7 @@ def system(tmp_path_factory):
         yield system
 
 
+@pytest.mark.slow
 def test_no_job_suffers_from_paused_leaders_a_rolling_restart_or_the_loss_of_a_nats_node(system, under_load):
     with under_load(system, per_second=2) as load:
 

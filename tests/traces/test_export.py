@@ -12,8 +12,9 @@ from fabric_jobs.publisher.settings import PublisherSettings
 from fabric_jobs.publisher.tracer import POSITION_KEY
 from fabric_jobs.runtime.main import connected, serve
 from fabric_jobs.runtime.settings import StartError
+from fabric_jobs.state.projections import TRACES
 from fabric_jobs.traces import spans
-from fabric_jobs.traces.export import Exporter, by_service
+from fabric_jobs.traces.export import Exporter, by_service, names_a_collector
 from fabric_schemas import tracing
 from fabric_schemas.events.jobs import CancelRequested, Published, Submitted
 from fabric_schemas.events.runs import Exited, StopRequested
@@ -98,7 +99,8 @@ def test_otlp_carries_true_lengths_errors_and_links(collector):
 @contextlib.asynccontextmanager
 async def publishing(settings):
     process = PublisherProcess()
-    task = asyncio.create_task(serve("publisher", process.lead, settings, prepare=process.prepare))
+    serving = serve("publisher", process.lead, settings, prepare=process.prepare, projection=TRACES)
+    task = asyncio.create_task(serving)
     try:
         yield
     finally:
@@ -152,3 +154,17 @@ def test_a_setting_that_cannot_work_is_named(collector, monkeypatch, name, value
     monkeypatch.setenv(name, value)
     with pytest.raises(StartError, match=f"{name} is '{value}': set it to"):
         Exporter.from_environment()
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({}, False),
+        ({"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:1"}, True),
+        ({"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:1", "OTEL_SDK_DISABLED": "true"}, False),
+    ],
+)
+def test_the_publisher_keeps_the_queue_only_for_a_collector(monkeypatch, variables, expected):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert names_a_collector() is expected

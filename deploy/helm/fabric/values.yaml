@@ -2,6 +2,7 @@
 image:
   repository: fabric
   tag: ""  # The chart's appVersion.
+  helper: false  # Whether jobs' pods use <repository>/helper, at the executor's tag. If not, they use the executor's.
   pullPolicy: IfNotPresent
   pullSecrets: []
 
@@ -31,7 +32,7 @@ defaults:
   nodeSelector: {}
   tolerations: []
   priorityClassName: ""
-  stateClaim: ""  # A ReadWriteMany claim of this service's own, in which snapshots outlive their pod.
+  stateClaim: ""  # A ReadWriteMany claim of this service's own, as its FABRIC_STATE. None needs one.
   maxUnavailable: 1
 
 services:

@@ -38,6 +38,12 @@ class RunView(Model):
     gpu_seconds: float
 
 
+class CheckpointView(Model):
+    size_bytes: int
+    until: Moment
+    """`rerun` with `resume` starts from it until then."""
+
+
 class JobView(Model):
     id: str
     name: str
@@ -66,6 +72,12 @@ class JobView(Model):
     """Null unless the gateway knows where Jaeger is."""
     revision: int
     """Grows with each event that takes effect."""
+    checkpoint: CheckpointView | None = None
+    """The last one of a job that did not succeed, while it is kept."""
+    resumes: str | None = None
+    """The job from whose checkpoint it starts."""
+    unpublished: int = 0
+    """How many of the things that its last run left are missing from its results. A note names them."""
     spec: JobSpec | None = None
     """Only for the job's own team, and not in lists."""
 

@@ -50,3 +50,5 @@ class PolicyView(Model):
     shortfalls: tuple[Overpromise, ...]
     estimates: EstimateRecord | None
     """None until a job with an estimate has started."""
+    note: str | None = None
+    """What this answer lacks, and why."""

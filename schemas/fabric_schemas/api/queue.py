@@ -1,5 +1,7 @@
 """The queue as a whole."""
 
+from typing import Literal
+
 from fabric_schemas.api import Moment
 from fabric_schemas.api.jobs import JobView, StartEstimate
 from fabric_schemas.model import Model
@@ -27,3 +29,6 @@ class QueuePage(Model):
     items: tuple[QueuedJob, ...]
     total: int
     """Of all pages."""
+    order: Literal["policy", "submission"] = "policy"
+    note: str | None = None
+    """What this page lacks, and why."""

@@ -5,6 +5,7 @@ from fabric_schemas.config.jobs import Allowed, JobDefaults
 from fabric_schemas.config.kubernetes import KubernetesConfig
 from fabric_schemas.config.policy import Policy
 from fabric_schemas.config.pools import DEFAULT_LEVELS, Levels, Pool
+from fabric_schemas.config.retention import Retention
 from fabric_schemas.config.teams import Department, Team
 from fabric_schemas.files.fields import Location
 from fabric_schemas.model import Model
@@ -20,6 +21,7 @@ class Config(Model):
     policy: Policy = Policy()
     defaults: JobDefaults = JobDefaults()
     allowed: Allowed = Allowed()
+    retention: Retention = Retention()
     data_regions: dict[Location, str] = {}
     """Where each bucket, or folder of one, is. A job that names it runs only in that region's pools."""
     cloud: Cloud = Cloud()

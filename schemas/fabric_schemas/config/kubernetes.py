@@ -74,6 +74,8 @@ class KubernetesConfig(Model):
     """What differs by pool."""
     storage_secret: str = "fabric-storage"
     """In each team's namespace: the variables with which its pods reach object storage."""
+    cache_claim: str | None = None
+    """In each team's namespace: the PersistentVolumeClaim of its cache. Without one, none outlives a run."""
     service_account: str | None = None
     """For workload identity and image pull secrets. Its Kubernetes token is never mounted."""
     user: int = Field(1000, ge=1)

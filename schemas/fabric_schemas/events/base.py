@@ -1,34 +1,6 @@
-"""What every event has in common."""
+"""A public path to these names. A module that defines events imports them from `event`."""
 
-from typing import Any, ClassVar
+from fabric_schemas.events.event import Event, JobEvent, RunEvent
+from fabric_schemas.events.table import EVENTS
 
-from fabric_schemas.model import Model, ServiceName
-
-EVENTS: dict[str, type["Event"]] = {}
-
-
-class Event(Model):
-    """The `data` of a CloudEvent. A subclass sets `kind` and `writers`."""
-
-    kind: ClassVar[str]
-    """Such as `job.accepted`, which travels as the type `fabric.job.accepted.v1`."""
-    writers: ClassVar[tuple[ServiceName, ...]]
-    """The fold ignores the event from any other service."""
-    event_type: ClassVar[str]
-
-    @classmethod
-    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
-        if "kind" in vars(cls):
-            cls.event_type = f"fabric.{cls.kind}.v1"
-            if cls.event_type in EVENTS:
-                raise TypeError(f"two events are called {cls.kind}")
-            EVENTS[cls.event_type] = cls
-
-
-class JobEvent(Event):
-    job: str
-
-
-class RunEvent(JobEvent):
-    run: int
-    """Counted from 1. An event about any run but the job's current one changes nothing."""
+__all__ = ["EVENTS", "Event", "JobEvent", "RunEvent"]

@@ -3,7 +3,7 @@
 from typing import get_args
 
 from fabric_schemas.config import Config
-from fabric_schemas.events.base import Event
+from fabric_schemas.events.event import Event
 from fabric_schemas.model import ServiceName
 
 
@@ -26,3 +26,13 @@ class LeaseAcquired(Event):
     writers = get_args(ServiceName)
     holder: str
     epoch: int
+    rules: int = 1
+    """The newest version of the rules that the holder knows."""
+
+
+class UpgradeFinished(Event):
+    """From here on this version of the rules is in force, and a release that lacks it cannot run."""
+
+    kind = "upgrade.finished"
+    writers = ("gateway",)
+    rules: int

@@ -10,7 +10,8 @@ from pydantic import Field, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails, to_json
 from typing_extensions import TypedDict
 
-from fabric_schemas.events.base import EVENTS, Event, JobEvent
+from fabric_schemas.events.event import Event, JobEvent
+from fabric_schemas.events.table import EVENTS
 from fabric_schemas.model import ServiceName
 from fabric_schemas.units import format_time
 
@@ -22,6 +23,10 @@ _Data = TypeVar("_Data")
 
 class UnreadableEventError(ValueError):
     """The bytes are not one of Fabric's CloudEvents."""
+
+
+class UnknownValueError(UnreadableEventError):
+    """An event of a known type makes a choice that this release does not have."""
 
 
 @dataclass(slots=True)
@@ -37,6 +42,8 @@ class Entry:
     traceparent: str | None = None
     actor: str | None = None
     """The person or system that asked for it."""
+    rules: int = 0
+    """The newest version of the rules that its writer knows. 0.1.0 does not say."""
 
     def to_cloudevent(self) -> dict[str, Any]:
         return self._around(self.event.model_dump(mode="json"))
@@ -56,6 +63,7 @@ class Entry:
             "traceparent": self.traceparent,
             "epoch": self.epoch or None,
             "actor": self.actor,
+            "rules": self.rules or None,
             "data": data,
         }
         return {name: value for name, value in envelope.items() if value is not None}
@@ -76,6 +84,7 @@ class _CloudEvent(TypedDict, Generic[_Type, _Data]):
     epoch: NotRequired[int]
     traceparent: NotRequired[str | None]
     actor: NotRequired[str | None]
+    rules: NotRequired[int]
 
 
 @cache
@@ -99,11 +108,14 @@ def decode(payload: bytes | str, sequence: int) -> Entry | None:
             envelope.get("epoch", 0),
             envelope.get("traceparent"),
             envelope.get("actor"),
+            envelope.get("rules", 0),
         )
     except ValidationError as error:
         first = error.errors()[0]
-        if first["type"] == "union_tag_invalid":
+        if first["type"] == "union_tag_invalid" and not first["loc"]:
             return None
+        if first["type"] in ("literal_error", "enum", "union_tag_invalid"):
+            raise UnknownValueError(f"{_in_words(first)}, not {first['input']!r:.100}") from None
         raise UnreadableEventError(_in_words(first)) from None
     except (ValueError, TypeError, AttributeError, OverflowError) as error:
         raise UnreadableEventError(f"not a CloudEvent in JSON: {error}") from None

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from fabric_schemas.events.base import Event
+from fabric_schemas.events.event import Event
 
 Verdict = Literal["enforced", "not_enforced", "inconclusive", "assumed"]
 

@@ -5,7 +5,9 @@ from typing import Any, Literal
 from pydantic import Field
 
 from fabric_schemas.claim import Slot
-from fabric_schemas.events.base import JobEvent, RunEvent
+from fabric_schemas.events.event import JobEvent, RunEvent
+from fabric_schemas.manifest import Skipped
+from fabric_schemas.model import Model
 from fabric_schemas.problems import Problem
 from fabric_schemas.reasons import AnyReason
 from fabric_schemas.spec import JobSpec
@@ -133,6 +135,14 @@ class Reprioritised(JobEvent):
     priority: str
 
 
+class KeptCheckpoint(Model):
+    """The last checkpoint of a job that did not succeed."""
+
+    size_bytes: int
+    until_ms: int
+    """Another job can be submitted to start from it until then."""
+
+
 class Published(JobEvent):
     """The results are durable, and the manifest lists them."""
 
@@ -142,6 +152,11 @@ class Published(JobEvent):
     """Its path or URL."""
     files: int = 0
     size_bytes: int = 0
+    skipped_count: int = 0
+    """How many of the things that the last run left could not be published."""
+    skipped: tuple[Skipped, ...] = ()
+    """The first few. The manifest has all."""
+    checkpoint: KeptCheckpoint | None = None
 
 
 class PublicationAbandoned(JobEvent):
@@ -150,6 +165,7 @@ class PublicationAbandoned(JobEvent):
     kind = "job.publication_abandoned"
     writers = ("publisher",)
     reason: AnyReason
+    checkpoint: KeptCheckpoint | None = None
 
 
 class Ended(JobEvent):

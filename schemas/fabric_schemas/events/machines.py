@@ -3,7 +3,7 @@
 from typing import Literal
 
 from fabric_schemas.config.cloud import Capacity, MachineType, Provider
-from fabric_schemas.events.base import Event
+from fabric_schemas.events.event import Event
 from fabric_schemas.reasons import AnyReason
 
 MACHINE_LABEL = "fabric.dev/machine"

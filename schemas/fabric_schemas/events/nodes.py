@@ -1,6 +1,6 @@
 """Events about nodes."""
 
-from fabric_schemas.events.base import Event
+from fabric_schemas.events.event import Event
 from fabric_schemas.node import Node, OutsideUse
 
 

@@ -1,7 +1,7 @@
 """What admission promises and foretells to a job that waits."""
 
 from fabric_schemas.claim import Slot
-from fabric_schemas.events.base import JobEvent, RunEvent
+from fabric_schemas.events.event import JobEvent, RunEvent
 
 
 class Reserved(RunEvent):

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from fabric_schemas.claim import Slot
-from fabric_schemas.events.base import RunEvent
+from fabric_schemas.events.event import RunEvent
 from fabric_schemas.reasons import AnyReason
 
 Ending = Literal["completed", "failed", "stopped", "lost"]
@@ -19,6 +19,11 @@ class Placed(RunEvent):
     metered_gpu_milli: int | None = None
     """Over all replicas. The default is what the slots hold."""
 
+    @property
+    def metered_milli(self) -> int:
+        given = self.metered_gpu_milli
+        return sum(slot.gpu_milli for slot in self.slots) if given is None else given
+
 
 class Pulling(RunEvent):
     """The image is on its way to the nodes."""
@@ -28,7 +33,7 @@ class Pulling(RunEvent):
 
 
 class Preparing(RunEvent):
-    """Source and inputs are being staged."""
+    """Source and inputs are being staged, and then the job's setup runs."""
 
     kind = "run.preparing"
     writers = ("executor",)
@@ -78,3 +83,5 @@ class Exited(RunEvent):
     """Its outputs are still on their way to Fabric's store."""
     left_nothing: bool = False
     """It wrote no output and printed nothing, so the store has nothing of it."""
+    checkpoint_bytes: int | None = None
+    """The size of the job's checkpoint, if it has one that the executor keeps and the store does not."""

@@ -23,6 +23,11 @@ def read_config(
     return _validated(load_yaml(data, filename, MAX_CONFIG_BYTES), read_file)
 
 
+def is_empty(data: bytes) -> bool:
+    """Whether a file holds nothing but comments. One that says `{}` means all defaults."""
+    return load_yaml(data, max_bytes=MAX_CONFIG_BYTES).value is None
+
+
 def validate_config(value: object) -> Config:
     """Check an operator's file that came as JSON, with its catalogue in it, or raise BadFile."""
     return _validated(Document(value), None)

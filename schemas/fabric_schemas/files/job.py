@@ -4,7 +4,6 @@ import json
 import math
 import os
 import re
-import shlex
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -12,19 +11,24 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, ValidationError, model_validator
 
 from fabric_schemas.files import fields
+from fabric_schemas.files.commands import Command, Setup
 from fabric_schemas.files.documents import MAX_DEPTH, MAX_FILE_BYTES, Document, Numeral, load_yaml
 from fabric_schemas.files.fields import Count, Line, Section, Text, Word, listed
 from fabric_schemas.files.resources import Positive, Resources, Runtime, Topology
 from fabric_schemas.files.validation import validate
-from fabric_schemas.units import Duration, Timestamp, format_bytes
+from fabric_schemas.model import empty_mapping
+from fabric_schemas.units import KIB, Duration, Timestamp, format_bytes
 
 MAX_REPLICAS = 4096
 MAX_RETRIES = 100
 MAX_SWEEP_JOBS = 1000
+MAX_STRING_BYTES = 128 * KIB - 1
+"""Linux starts no process with a longer argument, or NAME=value."""
+MAX_STRINGS_BYTES = 1920 * KIB
+"""Nor one with 2Mi of them together, some of which are Fabric's and the image's."""
 EARLIER_JOB = "job:"
 """An input that starts with this is the outputs of the job whose id follows."""
 
-_SHELL_SYNTAX = re.compile(r"[|&;<>$`*?~()#\n]|^\w+=")
 # What users of Slurm, Kubernetes, Docker and SkyPilot write, folded, and the key that means it here.
 _HINTS = {
     **dict.fromkeys(("cmd", "run", "script", "entrypoint", "args"), "command"),
@@ -38,6 +42,8 @@ _HINTS = {
     **dict.fromkeys(("dependency", "dependson", "needs"), "after"),
     **dict.fromkeys(("labels", "nodeselector", "constraint"), "node_labels"),
     **dict.fromkeys(("account", "namespace"), "team"),
+    **dict.fromkeys(("workingdir", "workingdirectory", "cwd", "chdir"), "workdir"),
+    **dict.fromkeys(("install", "requirements", "pip", "beforescript"), "setup"),
     "environment": "env",
     "parameters": "params",
     "array": "sweep",
@@ -49,25 +55,9 @@ def param_variable(name: str) -> str:
     return "FABRIC_PARAM_" + re.sub(r"[.-]", "_", name).upper()
 
 
-def _command(value: Any) -> Any:
-    """A command on one line is split into words, unless it needs a shell."""
-    if isinstance(value, bool):
-        return [value]
-    if not isinstance(value, str):
-        return value
-    line = value.strip()
-    if _SHELL_SYNTAX.search(line):
-        return ["sh", "-c", line]
-    try:
-        return shlex.split(line)
-    except ValueError:
-        raise ValueError("has a quote that is not closed, or ends in a backslash") from None
-
-
-def _names_a_program(command: tuple[str, ...]) -> tuple[str, ...]:
-    if not command or not command[0].strip():
-        raise ValueError("must start with the program to run, such as [python, train.py]")
-    return command
+def param_text(value: JsonValue) -> str:
+    """What that variable holds."""
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def _numbers_within(value: Any, depth: int = 0) -> Any:
@@ -135,21 +125,18 @@ def _volume_shorthand(value: Any) -> Any:
     return {"path": value} if isinstance(value, str) else value
 
 
-def _empty(max_length: int | None = None) -> Any:
-    """A mapping's default. pydantic would make a deep copy of a plain one for every job."""
-    return Field(default_factory=dict, max_length=max_length, json_schema_extra={"default": {}})
-
-
 class Source(Section):
     """The code. A run starts in a copy of it."""
 
     path: Line | None = None
-    """A folder, without what its .gitignore and .fabricignore files list."""
+    """A folder, without what git ignores and what .fabricignore lists."""
     git: fields.GitUrl | None = None
     ref: Word | None = None
     """A branch, tag or whole commit id. The default is the repository's default branch."""
     archive: fields.Digest | None = None
     """An archive that was uploaded earlier. `fabctl` turns `path` into this."""
+    omissions: Annotated[tuple[Line, ...], Field(max_length=32)] = ()
+    """What the archive lacks of its folder, for the job's notes. `fabctl` fills it in."""
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
@@ -167,6 +154,14 @@ class Volume(Section):
     read_only: bool = False
 
 
+class Shell(Section):
+    """The shell that a job was submitted from."""
+
+    host: Word
+    env: dict[fields.VariableName, Text] = empty_mapping(max_length=16)
+    """The variables by which it finds programs and libraries, such as PATH and VIRTUAL_ENV."""
+
+
 _Words = Annotated[tuple[Word, ...], BeforeValidator(listed), Field(max_length=64)]
 _Value = Annotated[JsonValue, BeforeValidator(_numbers_within)]
 _Values = Annotated[list[_Value], Field(min_length=1)]
@@ -181,22 +176,28 @@ class JobFile(Section):
         Source | None, BeforeValidator(_source_shorthand, json_schema_input_type=Source | str)
     ] = None
     image: fields.Image | None = None
-    command: Annotated[
-        tuple[Text, ...],
-        BeforeValidator(_command, json_schema_input_type=list[str | float | bool] | str),
-        AfterValidator(_names_a_program),
-    ]
-    params: Annotated[dict[fields.ParamName, _Value], AfterValidator(_distinct_variables)] = _empty()
+    keep_entrypoint: bool = False
+    """Give the command to the image's ENTRYPOINT as its arguments, as `docker run` does."""
+    setup: Setup | None = None
+    """Runs before the command, in each run and replica, such as `pip install -r requirements.txt`."""
+    command: Command
+    workdir: Line | None = None
+    """Where the setup and the command start: a folder of the source, or an absolute path."""
+    params: Annotated[dict[fields.ParamName, _Value], AfterValidator(_distinct_variables)] = empty_mapping()
     """Each reaches the run as FABRIC_PARAM_<NAME>."""
-    sweep: Annotated[dict[fields.ParamName, _Values], AfterValidator(_distinct_variables)] = _empty()
+    sweep: Annotated[dict[fields.ParamName, _Values], AfterValidator(_distinct_variables)] = empty_mapping()
     """Values to try for each parameter. One job is made for each combination."""
     env: Annotated[
         dict[Annotated[fields.VariableName, AfterValidator(_not_reserved)], Text],
         BeforeValidator(_environment),
-    ] = _empty()
+    ] = empty_mapping()
+    expand: bool = False
+    """Replace $NAME in `env`, and in a command that is a list, with the run's variable. $$ is a $."""
+    shell: Shell | None = None
+    """The client fills it in. A run on that same machine finds its programs as the shell does."""
     secrets: Annotated[tuple[fields.ObjectName, ...], BeforeValidator(listed), Field(max_length=64)] = ()
     """Secrets in the team's Kubernetes namespace. Their keys become variables."""
-    volumes: dict[fields.ObjectName, Annotated[Volume, BeforeValidator(_volume_shorthand)]] = _empty(
+    volumes: dict[fields.ObjectName, Annotated[Volume, BeforeValidator(_volume_shorthand)]] = empty_mapping(
         max_length=64
     )
     """PersistentVolumeClaims in the team's Kubernetes namespace, and where to mount each."""
@@ -208,12 +209,12 @@ class JobFile(Section):
     topology: Topology = Topology()
     pools: _Words = ()
     """Run only in these pools."""
-    node_labels: dict[Word, Word] = _empty(max_length=64)
+    node_labels: dict[Word, Word] = empty_mapping(max_length=64)
     """Run only on nodes that have all of these labels."""
     tolerations: _Words = ()
     """The taints that do not keep this job off a node."""
 
-    inputs: dict[fields.Identifier, Annotated[fields.Location, AfterValidator(_earlier_job)]] = _empty(
+    inputs: dict[fields.Identifier, Annotated[fields.Location, AfterValidator(_earlier_job)]] = empty_mapping(
         max_length=64
     )
     """A path, a bucket's URL or `job:ID`. Each appears under its name in FABRIC_INPUT_DIR."""
@@ -221,6 +222,8 @@ class JobFile(Section):
     """Each job gets a folder here, named by its id."""
     after: Annotated[tuple[fields.JobId, ...], BeforeValidator(listed), Field(max_length=256)] = ()
     """Start only when these jobs have succeeded."""
+    resume: fields.JobId | None = None
+    """Start from the checkpoint that was kept of this job."""
 
     timeout_ms: Annotated[Duration, Positive] | None = Field(None, alias="timeout")
     priority: Word | None = None
@@ -240,6 +243,26 @@ class JobFile(Section):
             if (count := math.prod(map(len, self.sweep.values()))) > MAX_SWEEP_JOBS:
                 shown = f"{count:,}" if count < 10**12 else "too many"
                 raise ValueError(f"`sweep` makes {shown} jobs, and the limit is {MAX_SWEEP_JOBS:,}")
+        return self
+
+    @model_validator(mode="after")
+    def _fits_in_a_process(self) -> Self:
+        sizes = {
+            f"parameter '{name}'": max(_bytes(f"{param_variable(name)}={param_text(v)}") for v in values)
+            for name, values in ({name: [value] for name, value in self.params.items()} | self.sweep).items()
+        }
+        sizes |= {f"variable {name}": _bytes(f"{name}={value}") for name, value in self.env.items()}
+        sizes |= {f"word {n} of `command`": _bytes(word) for n, word in enumerate(self.command, 1)}
+        sizes |= {f"word {n} of `setup`": _bytes(word) for n, word in enumerate(self.setup or (), 1)}
+        largest, fix = max(sizes, key=sizes.__getitem__), "put it in a file of the source, or in an input"
+        if sizes[largest] > MAX_STRING_BYTES:
+            size = f"{sizes[largest]:,} bytes, and a process can be given {MAX_STRING_BYTES:,} in one piece"
+            raise ValueError(f"{largest} is {size}: {fix}")
+        if sum(sizes.values()) > MAX_STRINGS_BYTES:
+            limit = format_bytes(MAX_STRINGS_BYTES)
+            raise ValueError(
+                f"its variables and words are more than {limit}. The largest is {largest}: {fix}"
+            )
         return self
 
     def to_request(self) -> dict[str, Any]:
@@ -262,6 +285,10 @@ class JobFile(Section):
         inputs = {name: absolute(location) for name, location in self.inputs.items()}
         outputs = self.outputs and absolute(self.outputs)
         return self.model_copy(update={"source": source, "inputs": inputs, "outputs": outputs})
+
+
+def _bytes(text: str) -> int:
+    return len(text.encode(errors="replace"))
 
 
 def read_job(data: bytes, filename: str | None = None) -> JobFile:

@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from fabric_schemas.files.fields import Section, Version, Word, listed, matching
+from fabric_schemas.files.fields import Section, Version, Word, matching
+from fabric_schemas.files.gpu_notation import alternatives, as_keys, names_models
 from fabric_schemas.units import Bytes, GpuMilli, Millicores, format_gpu
 
 MAX_GPUS_PER_REPLICA = 1024
@@ -37,9 +38,22 @@ def _architecture(value: Any) -> Any:
     return _ARCHITECTURES.get(name, name)
 
 
+def _or_more(unit: str = "") -> BeforeValidator:
+    """SkyPilot's `32+` asks for at least so much, as every need here does. Its sizes are in Gi."""
+
+    def without_plus(value: Any) -> Any:
+        if not isinstance(value, str) or not value.endswith("+"):
+            return value
+        amount = value.removesuffix("+").rstrip()
+        return amount + unit if amount[-1:].isdigit() else amount
+
+    return BeforeValidator(without_plus)
+
+
 Positive = AfterValidator(_positive)
+_LeastBytes = Annotated[Bytes, _or_more("Gi")]
 Architecture = Annotated[Literal["amd64", "arm64"], BeforeValidator(_architecture)]
-GpuCount = Annotated[GpuMilli, AfterValidator(_whole_or_slice)]
+GpuCount = Annotated[GpuMilli, _or_more(), AfterValidator(_whole_or_slice)]
 MigProfile = Annotated[
     Word, matching(r"[0-9]g\.[0-9]{1,3}gb(\+me)?", "a MIG profile such as 1g.10gb", str.lower)
 ]
@@ -48,11 +62,11 @@ MigProfile = Annotated[
 class Gpu(Section):
     count_milli: GpuCount | None = Field(None, alias="count")
     """Whole GPUs, or below 1 a slice of one. The default is 1."""
-    models: Annotated[tuple[Word, ...], BeforeValidator(listed), Field(max_length=32)] = ()
+    models: Annotated[tuple[Word, ...], BeforeValidator(alternatives), Field(max_length=32)] = ()
     """Any of these will do."""
-    memory_bytes: Annotated[Bytes, Positive] | None = Field(None, alias="memory")
+    memory_bytes: Annotated[_LeastBytes, Positive] | None = Field(None, alias="memory")
     """The least that each GPU must report; for a slice, the least that the slice must hold."""
-    slice_bytes: Annotated[Bytes, Positive] | None = Field(None, alias="slice")
+    slice_bytes: Annotated[_LeastBytes, Positive] | None = Field(None, alias="slice")
     """A slice of one GPU, sized by its memory instead of by `count`."""
     mig: MigProfile | None = None
     """One MIG instance of this profile."""
@@ -60,6 +74,10 @@ class Gpu(Section):
     """A network card on the same PCIe root, or NUMA node, as the GPUs."""
     nvlink: bool = False
     """All of a replica's GPUs on one NVLink island."""
+
+    @staticmethod
+    def is_shorthand(given: dict[Any, Any]) -> bool:
+        return names_models(given)
 
     @model_validator(mode="after")
     def _one_amount(self) -> Self:
@@ -72,23 +90,19 @@ class Gpu(Section):
         return self
 
 
-def _gpu_shorthand(value: Any) -> Any:
-    """`gpu: 2`, `gpu: A100` and `gpu: A100:2`."""
-    if isinstance(value, str) and value[:1].isalpha():
-        model, colon, count = value.rpartition(":")
-        return {"models": model, "count": count} if colon else {"models": value}
-    return {"count": value} if isinstance(value, str | int | float) else value
+_CountByModel = Annotated[
+    dict[str, float | str | None], Field(json_schema_extra={"propertyNames": {"pattern": "[0-9]"}})
+]
+_GpuAsWritten = Gpu | float | str | list[str] | _CountByModel
 
 
 class Resources(Section):
     """What each replica needs. Every one is a hard requirement."""
 
-    gpu: Annotated[Gpu | None, BeforeValidator(_gpu_shorthand, json_schema_input_type=Gpu | float | str)] = (
-        None
-    )
-    cpu_milli: Annotated[Millicores, Positive] | None = Field(None, alias="cpu")
-    memory_bytes: Annotated[Bytes, Positive] | None = Field(None, alias="memory")
-    scratch_bytes: Bytes | None = Field(None, alias="scratch")
+    gpu: Annotated[Gpu | None, BeforeValidator(as_keys, json_schema_input_type=_GpuAsWritten)] = None
+    cpu_milli: Annotated[Millicores, _or_more(), Positive] | None = Field(None, alias="cpu")
+    memory_bytes: Annotated[_LeastBytes, Positive] | None = Field(None, alias="memory")
+    scratch_bytes: _LeastBytes | None = Field(None, alias="scratch")
     """Local disk for the source, downloaded inputs, working files and outputs."""
 
 
@@ -107,3 +121,5 @@ class Topology(Section):
     """All in one domain of this level, or the job waits."""
     prefer: Word | None = None
     """All in one domain of this level, if one has room."""
+    one_per_node: bool = False
+    """No two replicas on one node. Other jobs may still share those nodes."""

@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator, Mapping
 from enum import Enum
 from functools import cache
-from types import UnionType
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Protocol, TypeVar, Union, get_args, get_origin, runtime_checkable
 
 from pydantic import AliasChoices, BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -38,6 +38,13 @@ _EXPECTED = {
     "float": "a number",
     "bool": "true or false",
 }
+
+
+@runtime_checkable
+class _HasShorthand(Protocol):
+    """A model that may also be written as a mapping whose keys are not its fields."""
+
+    def is_shorthand(self, given: dict[Any, Any]) -> bool: ...
 
 
 def validate(model: type[ModelT], document: Document, hints: Mapping[str, str] | None = None) -> ModelT:
@@ -77,6 +84,8 @@ class _KeyWalk:
             return next((choice for choice in choices if _fold(choice) == _fold(value)), value)
         for option in options:
             origin, arguments = get_origin(option), get_args(option)
+            if isinstance(value, dict) and isinstance(option, _HasShorthand) and option.is_shorthand(value):
+                break
             if _is_model(option) and (isinstance(value, dict) or (value is None and len(options) == 1)):
                 return self._fields(value or {}, _best_model(options, value or {}), path)
             if isinstance(value, dict) and origin in (dict, Mapping):
@@ -97,7 +106,7 @@ class _KeyWalk:
                 self._unknown(str(written), model, path)
             elif key in result:
                 self._report("repeated_key", (*path, written), f"the same key as '{key}': keep one")
-            elif value is not None:
+            elif value is not None or key in _switched_off_by_null(model):
                 self._respell((*path, written), (*path, key))
                 result[key] = self.conform(value, known[key], (*path, key))
         return result
@@ -169,6 +178,16 @@ def _keys(model: type[BaseModel]) -> dict[str, Any]:
         for key in alias.choices if isinstance(alias, AliasChoices) else [alias]:
             keys[str(key)] = info.annotation
     return keys
+
+
+@cache
+def _switched_off_by_null(model: type[BaseModel]) -> set[str]:
+    """The keys for which null is not the default. For any other, null is the same as leaving it out."""
+    return {
+        str(info.validation_alias or name)
+        for name, info in model.model_fields.items()
+        if info.default is not None and NoneType in _alternatives(info.annotation)
+    }
 
 
 @cache

@@ -1,12 +1,101 @@
-"""Why jobs wait and end, in one module for each layer."""
+"""Why jobs wait and end, in one module for each layer, and the table of every reason."""
 
-import importlib
-import pkgutil
-
+from fabric_schemas.reasons import (
+    admission,
+    executor,
+    gateway,
+    kubernetes,
+    lifecycle,
+    placement,
+    preflight,
+    provisioner,
+    publisher,
+)
 from fabric_schemas.reasons.base import REASONS, AnyReason, Reason
 
 __all__ = ["REASONS", "AnyReason", "Reason"]
 
-# A reader must know every code before it reads the first event.
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+_ALL: tuple[type[Reason], ...] = (
+    admission.TeamAtLimit,
+    admission.DepartmentAtLimit,
+    admission.ClassAtLimit,
+    admission.PromisedToOthers,
+    admission.BudgetSpent,
+    admission.QuotaKept,
+    admission.PoolsClosed,
+    admission.TeamRemoved,
+    admission.AwaitingJobs,
+    admission.DependencyFailed,
+    admission.WaitedTooLong,
+    admission.CannotClear,
+    admission.Preempting,
+    admission.Preempted,
+    admission.DeadlineAtRisk,
+    admission.IdleWarning,
+    admission.IdleTooLong,
+    executor.NonZeroExit,
+    executor.Signalled,
+    executor.OutOfMemory,
+    executor.OutOfScratch,
+    executor.TimedOut,
+    executor.CommandNotStarted,
+    executor.PreparationDelayed,
+    executor.PreparationFailed,
+    executor.SettingUp,
+    executor.SetupFailed,
+    executor.NodeLost,
+    executor.RunLost,
+    gateway.ServiceDown,
+    gateway.LogDown,
+    kubernetes.ClusterUnreachable,
+    kubernetes.PodRefused,
+    kubernetes.SchedulerRefused,
+    kubernetes.ImagePullFailed,
+    kubernetes.ContainerNotCreated,
+    kubernetes.StartTimedOut,
+    kubernetes.WaitingForReplicas,
+    kubernetes.PodEvicted,
+    kubernetes.PodDeleted,
+    kubernetes.SavingOutputs,
+    kubernetes.OutputsNotSaved,
+    lifecycle.Impossible,
+    lifecycle.OnHold,
+    lifecycle.CancelledBy,
+    lifecycle.Starting,
+    lifecycle.Requeued,
+    placement.NoRoom,
+    placement.NodesUnavailable,
+    placement.RoomLost,
+    placement.SliceGranted,
+    placement.NodeDrained,
+    placement.DeviceUnhealthy,
+    preflight.StillChecking,
+    preflight.CheckUnavailable,
+    preflight.Advice,
+    preflight.PossibilityChanged,
+    provisioner.PoolAtMaximum,
+    provisioner.SpendAtLimit,
+    provisioner.AccountAtQuota,
+    provisioner.ReservationInUse,
+    provisioner.ReservationNotOpen,
+    provisioner.StockOut,
+    provisioner.ProviderRefused,
+    provisioner.MachinesFailing,
+    provisioner.MachinesRequested,
+    provisioner.QueuedAtProvider,
+    provisioner.FallingBack,
+    provisioner.MachinesBooting,
+    provisioner.AwaitingGpus,
+    provisioner.NoMachineFits,
+    provisioner.MachineIdle,
+    provisioner.MachineUnneeded,
+    provisioner.MachineFaulty,
+    provisioner.GangIncomplete,
+    provisioner.MachineReclaimed,
+    publisher.OutputsInTransit,
+    publisher.PublicationFailing,
+    publisher.PublicationGivenUp,
+)
+
+# A reason may have any other as its cause, so `base` declares the table before these classes can exist.
+REASONS.update({reason.code: reason for reason in _ALL})

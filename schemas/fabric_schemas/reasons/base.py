@@ -7,6 +7,7 @@ from pydantic import ConfigDict, PlainSerializer, PlainValidator, ValidationErro
 from fabric_schemas.model import Model, ServiceName, shared
 
 REASONS: dict[str, type["Reason"]] = {}
+"""By code. Its rows are listed in this package's `__init__.py`."""
 
 
 class Reason(Model):
@@ -18,13 +19,6 @@ class Reason(Model):
     code: ClassVar[str]
     layer: ClassVar[ServiceName]
     """The service whose question is answered with no."""
-
-    @classmethod
-    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
-        if "code" in vars(cls) and isinstance(cls.code, str):
-            if cls.code in REASONS:
-                raise TypeError(f"two reasons have the code {cls.code}")
-            REASONS[cls.code] = cls
 
     @property
     def message(self) -> str:

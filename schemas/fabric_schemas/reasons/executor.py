@@ -21,8 +21,12 @@ class NonZeroExit(_ReplicaReason):
     exit_code: int
 
     @property
+    def what_happened(self) -> str:
+        return f"exited with code {self.exit_code}"
+
+    @property
     def message(self) -> str:
-        return f"{self._subject} exited with code {self.exit_code}"
+        return f"{self._subject} {self.what_happened}"
 
 
 class Signalled(_ReplicaReason):
@@ -30,9 +34,13 @@ class Signalled(_ReplicaReason):
     signal: int
 
     @property
-    def message(self) -> str:
+    def what_happened(self) -> str:
         names = {known.value: known.name for known in signal.Signals}
-        return f"{self._subject} was ended by {names.get(self.signal, f'signal {self.signal}')}"
+        return f"was ended by {names.get(self.signal, f'signal {self.signal}')}"
+
+    @property
+    def message(self) -> str:
+        return f"{self._subject} {self.what_happened}"
 
 
 class OutOfMemory(_ReplicaReason):
@@ -65,8 +73,12 @@ class TimedOut(Reason):
     timeout_ms: int
 
     @property
+    def what_happened(self) -> str:
+        return f"reached its timeout of {format_duration(self.timeout_ms)}"
+
+    @property
     def message(self) -> str:
-        return f"it reached its timeout of {format_duration(self.timeout_ms)}"
+        return f"it {self.what_happened}"
 
 
 class CommandNotStarted(Reason):
@@ -98,6 +110,28 @@ class PreparationFailed(Reason):
     @property
     def message(self) -> str:
         return f"its source or inputs could not be fetched: {self.detail}"
+
+
+class SettingUp(Reason):
+    code = "setting_up"
+    layer = "executor"
+
+    @property
+    def message(self) -> str:
+        return "its `setup` is running, and the command starts when that has ended"
+
+
+class SetupFailed(Reason):
+    code = "setup_failed"
+    layer = "executor"
+    replica: int | None = None
+    detail: str
+    """How it ended, such as `exited with code 1`."""
+
+    @property
+    def message(self) -> str:
+        whose = "its `setup`" if self.replica is None else f"the `setup` of replica {self.replica}"
+        return f"{whose} {self.detail}, so the command did not start"
 
 
 class NodeLost(Reason):

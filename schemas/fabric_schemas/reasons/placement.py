@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from fabric_schemas.claim import WHOLE_GPU
 from fabric_schemas.model import Model
 from fabric_schemas.reasons.base import Reason
@@ -23,6 +25,12 @@ class _Tally(Reason):
     fitting: int = 0
     """Nodes with room for at least one replica."""
     tally: tuple[Refusals, ...] = ()
+    # Left out when false, so that a stored reason without it reads back as it was written.
+    one_per_node: bool = Field(default=False, exclude_if=lambda spread: not spread)
+
+    @property
+    def _spread(self) -> str:
+        return " (one on each node)" if self.one_per_node else ""
 
     @property
     def _count(self) -> str:
@@ -51,7 +59,8 @@ class NoRoom(_Tally):
         parts = [self._count]
         if self.replicas > 1:
             where = f" in one {self.within}" if self.within else ""
-            parts.append(f"there is room{where} for {self.replicas_that_fit} of its {self.replicas} replicas")
+            replicas = f"{self.replicas_that_fit} of its {self.replicas} replicas{self._spread}"
+            parts.append(f"there is room{where} for {replicas}")
         if self.free_gpu_milli:
             free = "GPU is" if self.free_gpu_milli <= WHOLE_GPU else "GPUs are"
             place = "card" if 0 < self.most_on_a_node_milli < WHOLE_GPU else "node"
@@ -74,7 +83,7 @@ class NodesUnavailable(_Tally):
     @property
     def message(self) -> str:
         where = f" in one {self.within}" if self.within else ""
-        what = f"its {self.replicas} replicas{where}" if self.replicas > 1 else "it"
+        what = f"its {self.replicas} replicas{self._spread}{where}" if self.replicas > 1 else "it"
         return f"{self._count}; no job's end would make room for {what}, so an operator may be needed"
 
 

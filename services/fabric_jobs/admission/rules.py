@@ -26,7 +26,7 @@ _CHANGE_NOTHING_WAITED_FOR = (jobs.Published, jobs.PublicationAbandoned, jobs.Re
 
 class AdmissionRules:
     def __init__(self, state: State) -> None:
-        self._indexes = Indexes(state)
+        self.indexes = Indexes(state)
         self._recall = Recall(state)
         self._timers = Timers()
         """For `max_wait` and idle runs."""
@@ -42,7 +42,7 @@ class AdmissionRules:
 
     def observe(self, state: State, entry: Entry) -> None:
         event, kind = entry.event, type(entry.event)
-        moved = self._indexes.queue.observe(entry)
+        moved = self.indexes.queue.observe(entry)
         if isinstance(event, ConfigApplied):
             moved, self._pass_is_due = list(state.jobs.values()), True
         elif isinstance(event, JobEvent):
@@ -58,10 +58,10 @@ class AdmissionRules:
         if not self._pass_is_due and not self._to_tell:
             return ()
         # An arrival frees nothing, so only it and the reservations need a look, unless it may take quota.
-        whole, tickets = self._pass_is_due or self._quota_binds, self._indexes.queue.tickets
+        whole, tickets = self._pass_is_due or self._quota_binds, self.indexes.queue.tickets
         arrived, self._arrived = [tickets[job] for job in self._arrived if job in tickets], []
         self._recall.begin(now_ms, whole=whole)
-        with self._indexes.at(now_ms) as situation:
+        with self.indexes.at(now_ms) as situation:
             this = Round(situation, self._recall)
             this.run(None if whole else dict.fromkeys(ticket.lane for ticket in arrived))
             if whole or any(this.refusals.values()):
@@ -77,7 +77,7 @@ class AdmissionRules:
     def wake_at(self, state: State) -> int | None:
         times = (
             self._timers.next_ms(),
-            self._indexes.queue.timers.next_ms(),
+            self.indexes.queue.timers.next_ms(),
             self._recall.wake_ms,
             self._renewal_ms,
         )
@@ -86,7 +86,7 @@ class AdmissionRules:
     def _may_move_queue(self, state: State, event: JobEvent, moved: list[Job]) -> bool:
         if isinstance(event, runs.Exited):
             self._recall.note_end(state.jobs[event.job].run.slots)
-        if not self._indexes.queue.tickets:
+        if not self.indexes.queue.tickets:
             return False
         if isinstance(event, jobs.Accepted):
             self._arrived.append(event.job)
@@ -102,7 +102,7 @@ class AdmissionRules:
         return type(event) in REFILING_EVENTS
 
     def _may_be_wanted(self, job: Job) -> bool:
-        entitlements, lines = self._indexes.entitlements, self._indexes.queue.lines
+        entitlements, lines = self.indexes.entitlements, self.indexes.queue.lines
         rank_of = entitlements.config.policy.rank_of
         outranked = any(rank_of(line.priority) > rank_of(job.priority) for line in lines)
         return outranked or bool(entitlements.promised_resources)
@@ -118,7 +118,7 @@ class AdmissionRules:
         """With the clock, the fleet, and any decision that was lost."""
         again = sorted(job for job, _ in self._awaited) if self._awaited else []
         again += self._timers.pop_due(now_ms)
-        again += (job.id for job in self._indexes.queue.advance(now_ms))
+        again += (job.id for job in self.indexes.queue.advance(now_ms))
         self._awaited = set()
         self._to_tell.update(dict.fromkeys(again))
         due = any(each is not None and each <= now_ms for each in (self._recall.wake_ms, self._renewal_ms))

@@ -31,7 +31,7 @@ class Ledger:
         """Counts the changes to the fleet itself, as opposed to what is held on it."""
         self._shelved_at: dict[str, int] = {}
         self._slices: dict[str, Slices] = {}
-        self._fenced: set[str] = set()
+        self.fenced: set[str] = set()
         self._orphans: dict[str, dict[str, list[Slot]]] = {}
         """What is still held on nodes that are gone, in case they return first."""
 
@@ -54,7 +54,7 @@ class Ledger:
             cordon=self.cordons.get(name),
             tenancy=self.tenancies.get(name),
             slices=slices,
-            fenced=name in self._fenced and slices.share,
+            fenced=name in self.fenced and slices.share,
         )
         if before := self.nodes.get(name):
             self._forget(before)
@@ -73,7 +73,7 @@ class Ledger:
     def remove(self, name: str) -> None:
         if node := self.nodes.pop(name, None):
             self._forget(node)
-            self._fenced.discard(name)
+            self.fenced.discard(name)
             if node.holders:
                 self._orphans[name] = node.holders
             self.revision += 1
@@ -96,8 +96,8 @@ class Ledger:
         self._rebuild(name)
 
     def set_fenced(self, name: str, fenced: bool) -> None:
-        if fenced != (name in self._fenced):
-            self._fenced ^= {name}
+        if fenced != (name in self.fenced):
+            self.fenced ^= {name}
             self._rebuild(name)
 
     def holders_of(self, name: str) -> dict[str, list[Slot]]:
@@ -130,14 +130,6 @@ class Ledger:
                 orphans.pop(job, None)
                 if not orphans:
                     del self._orphans[slot.node]
-
-    def try_hold(self, job: str, claim: Claim, slots: Sequence[Slot]) -> bool:
-        """Hold these slots in place of whatever the job holds, or change nothing if they are not free."""
-        if not self.are_free(job, claim, slots):
-            return False
-        if self.holdings.get(job) != (claim, tuple(slots)):
-            self.hold(job, claim, slots)
-        return True
 
     def widest_milli(self) -> int:
         """The most GPU that any open node has free in one piece."""

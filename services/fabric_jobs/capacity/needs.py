@@ -17,7 +17,7 @@ class Need:
     image: str | None
     image_disk_bytes: int
     per_machine: Mapping[Offer, int]
-    """The offers that could hold a replica, and how many one machine would."""
+    """The offers that could hold a replica, and how many of one job's a machine would."""
 
 
 class Bin:
@@ -36,7 +36,7 @@ class Bin:
         return twin
 
     def add(self, need: Need, replicas: int = 1) -> int:
-        """Take as many of these replicas as the fit test lets in, and say how many that was."""
+        """Take as many of these replicas of one job as the fit test lets in, and say how many that was."""
         node, claim = self._node, need.terms.claim
         if self.offer not in need.per_machine or not node.holds(claim):
             return 0
@@ -45,7 +45,8 @@ class Bin:
         image_bytes = 0 if pulled else need.image_disk_bytes
         node.free_scratch_bytes -= image_bytes
         terms = need.terms[node.shape]
-        added = count_on(claim, terms, node, replicas) if node.free_scratch_bytes >= 0 else 0
+        most = min(replicas, need.per_machine[self.offer])
+        added = count_on(claim, terms, node, most) if node.free_scratch_bytes >= 0 else 0
         for _ in range(added):
             node.take(claim, slot_of(claim, node, choices(claim, terms, node)[0]))
         if added:

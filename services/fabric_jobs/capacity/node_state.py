@@ -168,7 +168,7 @@ class NodeState:
                 free[device] -= milli
         if slot.nic is not None and slot.nic < len(self.free_nics):
             self.free_nics[slot.nic] -= sign
-        if slot.mig_profile and (mask := self._mig_mask(slot)):
+        if slot.mig_profile and (mask := self.mig_mask(slot)):
             used = self.mig_masks.pop(slot.devices[0], 0)
             if used := used | mask if sign > 0 else used & ~mask:
                 self.mig_masks[slot.devices[0]] = used
@@ -186,7 +186,7 @@ class NodeState:
         ):
             return False
         if slot.mig_profile:
-            mask = self._mig_mask(slot)
+            mask = self.mig_mask(slot)
             return bool(mask) and not mask & self.mig_masks.get(slot.devices[0], 0)
         distinct = len(set(slot.devices)) == len(slot.devices)
         return distinct and (milli == WHOLE_GPU or self.fenced or not slot.devices)
@@ -205,7 +205,7 @@ class NodeState:
         twin.__dict__.update(self.__dict__)
         return twin
 
-    def _mig_mask(self, slot: Slot) -> int:
+    def mig_mask(self, slot: Slot) -> int:
         gpus = self.shape.node.gpus
         if len(slot.devices) != 1 or slot.devices[0] >= len(gpus) or not gpus[slot.devices[0]].mig:
             return 0

@@ -77,9 +77,9 @@ def _candidates(
                 yield node
 
 
-def _offers(terms: TermsByShape, nodes: Iterable[NodeState], replicas: int) -> Iterator[Offer]:
+def _offers(terms: TermsByShape, nodes: Iterable[NodeState], most: int) -> Iterator[Offer]:
     for node in nodes:
-        if count := count_on(terms.claim, terms[node.shape], node, replicas):
+        if count := count_on(terms.claim, terms[node.shape], node, most):
             yield node, count
 
 
@@ -92,8 +92,8 @@ def _room(
             for slot in slots_on(claim, terms[node.shape], node):
                 return (slot,)
         return None
-    offers = _offers(terms, nodes, replicas)
-    if spec.topology:
+    offers = _offers(terms, nodes, topology.most_per_node(spec))
+    if spec.topology and (spec.topology.within or spec.topology.prefer):
         taken = topology.tightest(list(offers), replicas, spec.topology.within, levels)
     else:
         taken = _first_enough(offers, replicas)

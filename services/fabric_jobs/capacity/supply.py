@@ -10,7 +10,7 @@ from fabric_jobs.capacity.needs import Need
 from fabric_jobs.capacity.node_state import NodeState
 from fabric_jobs.capacity.offers import Offer, OfferKey, expected_node, offers_of
 from fabric_jobs.capacity.terms import terms_of
-from fabric_jobs.capacity.topology import domain_of
+from fabric_jobs.capacity.topology import domain_of, is_spread
 from fabric_schemas.claim import Claim
 from fabric_schemas.config import Config
 from fabric_schemas.config.pools import HOST
@@ -94,7 +94,7 @@ class Supply:
         pools, image_bytes = pools or spec.pools, self._image_disk_bytes(spec)
         per_machine = {
             offer: count
-            for offer, count in self._fitting_offers(spec.claim, image_bytes).items()
+            for offer, count in self._replicas_per_machine(spec).items()
             if (not pools or offer.key.pool in pools)
             and not any(self._terms_against(spec, offer, count, now_ms))
         }
@@ -108,7 +108,7 @@ class Supply:
         offers = [offer for key, offer in self.offers.items() if key.pool == pool]
         if not offers:
             return ["it has no machine type on sale with the capacity types that it lists"]
-        fitting = self._fitting_offers(spec.claim, self._image_disk_bytes(spec))
+        fitting = self._replicas_per_machine(spec)
         if fits := sorted((offer for offer in offers if offer in fitting), key=lambda offer: offer.cost):
             found = (
                 [
@@ -171,6 +171,10 @@ class Supply:
 
     def _image_disk_bytes(self, spec: JobSpec) -> int:
         return round(spec.image_bytes * self.config.cloud.image_expansion)
+
+    def _replicas_per_machine(self, spec: JobSpec) -> dict[Offer, int]:
+        fitting = self._fitting_offers(spec.claim, self._image_disk_bytes(spec))
+        return dict.fromkeys(fitting, 1) if is_spread(spec) else fitting
 
     def _fitting_offers(self, claim: Claim, image_bytes: int) -> dict[Offer, int]:
         key = claim, image_bytes

@@ -32,13 +32,13 @@ def why_no_room(
 ) -> NoRoom | NodesUnavailable:
     """The reason that `find_room` found none. `growing` says that machines can be bought for the job."""
     claim, pools = spec.claim, pools or spec.pools
-    within = _within(spec)
+    within, per_node, spread = _within(spec), topology.most_per_node(spec), topology.is_spread(spec)
     counts: dict[tuple[str, bool], tuple[int, Unmet]] = {}
     offers = []
     for node, like, refusal in _verdicts(ledger, claim, pools, within):
         refusal = refusal or node.refusal(spec, job, now_ms) or (RESERVED if node.name in barred else None)
         if refusal is None:
-            offers.append((node, replicas_that_fit(claim, node, spec.replicas)))
+            offers.append((node, replicas_that_fit(claim, node, per_node)))
             continue
         count, first = counts.get((refusal.constraint, refusal.lasting), (0, refusal))
         counts[refusal.constraint, refusal.lasting] = count + like, first
@@ -47,7 +47,12 @@ def why_no_room(
     nodes, fitting = len(ledger.nodes), len(offers)
     if not growing and not fits_when_idle(ledger, spec, pools):
         return NodesUnavailable(
-            nodes=nodes, fitting=fitting, tally=tally, replicas=spec.replicas, within=within
+            nodes=nodes,
+            fitting=fitting,
+            tally=tally,
+            replicas=spec.replicas,
+            within=within,
+            one_per_node=spread,
         )
     free_milli, most_milli = (0, 0) if offers else _scattered(ledger, claim, pools)
     return NoRoom(
@@ -57,6 +62,7 @@ def why_no_room(
         replicas=spec.replicas,
         replicas_that_fit=_most_together(offers, within, ledger.levels),
         within=within,
+        one_per_node=spread,
         free_gpu_milli=free_milli,
         most_on_a_node_milli=most_milli,
         outside_pods=_outside_pods(ledger, claim, pools),
@@ -72,8 +78,8 @@ def fits_when_idle(ledger: Ledger, spec: JobSpec, pools: Collection[str] = ()) -
     if revision != ledger.revision or len(answers) > _REMEMBERED_ANSWERS:
         answers = {}
         _idle_answers[ledger] = ledger.revision, answers
-    pools, within = tuple(pools or spec.pools), _within(spec)
-    key = spec.claim, spec.replicas, spec.preemptible, within, pools
+    pools, within, per_node = tuple(pools or spec.pools), _within(spec), topology.most_per_node(spec)
+    key = spec.claim, spec.replicas, per_node, spec.preemptible, within, pools
     if key not in answers:
         room: dict[object, int] = {}
         answers[key] = False
@@ -81,9 +87,7 @@ def fits_when_idle(ledger: Ledger, spec: JobSpec, pools: Collection[str] = ()) -
             domain = topology.domain_of(node, within, ledger.levels) if within else ()
             spot = node.tenancy and node.tenancy.spot and not spec.preemptible
             if node.open and not spot and domain is not None and (not pools or node.node.pool in pools):
-                room[domain] = room.get(domain, 0) + replicas_that_fit(
-                    spec.claim, node.emptied(), spec.replicas
-                )
+                room[domain] = room.get(domain, 0) + replicas_that_fit(spec.claim, node.emptied(), per_node)
                 if room[domain] >= spec.replicas:
                     answers[key] = True
                     break

@@ -67,6 +67,14 @@ def asked_milli(claim: Claim, device: Device) -> int:
     return max(fraction, -(-_memory_bytes(claim) * WHOLE_GPU // max(1, device.memory_bytes)))
 
 
+def is_wanted_model(claim: Claim, device: Device) -> bool:
+    least_bytes = dict(claim.gpu_model_bytes)
+    return not claim.gpu_models or any(
+        model_matches(model, device.model) and device.memory_bytes >= least_bytes.get(model, 0)
+        for model in claim.gpu_models
+    )
+
+
 def version_of(text: str | None) -> tuple[int, ...]:
     """The numbers of `v1.34.1-eks` or `r615`, without trailing zeros. Empty if there are none."""
     found = re.match(r"[vVrR]?([0-9]{1,9}(\.[0-9]{1,9})*)", (text or "").strip())
@@ -114,8 +122,7 @@ def _suitable_devices(claim: Claim, node: Node) -> tuple[list[int], list[Unmet]]
     most_bytes = max(gpu.memory_bytes for gpu in gpus)
     tests = {
         Unmet(constraint="gpu_model", need=" or ".join(claim.gpu_models), have=models): [
-            not claim.gpu_models or any(model_matches(model, gpu.model) for model in claim.gpu_models)
-            for gpu in gpus
+            is_wanted_model(claim, gpu) for gpu in gpus
         ],
         Unmet(constraint="gpu_memory", need=_memory_bytes(claim), have=most_bytes): [
             gpu.memory_bytes >= _memory_bytes(claim) for gpu in gpus

@@ -4,10 +4,21 @@ from collections.abc import Sequence
 
 from fabric_jobs.capacity.node_state import NodeState
 from fabric_schemas.config.pools import HOST, Level
+from fabric_schemas.spec import JobSpec
 
 Domain = tuple[str | None, ...]
 Offer = tuple[NodeState, int]
 """A node and a number of replicas."""
+
+
+def is_spread(spec: JobSpec) -> bool:
+    """Whether it is a gang that wants a node for each replica."""
+    return spec.replicas > 1 and spec.topology is not None and spec.topology.one_per_node
+
+
+def most_per_node(spec: JobSpec) -> int:
+    """How many of its replicas may share a node."""
+    return 1 if is_spread(spec) else spec.replicas
 
 
 def level_names(levels: Sequence[Level]) -> list[str]:

@@ -8,8 +8,9 @@ from typing import NoReturn
 import typer
 
 from fabric_jobs.cli.exits import ExitCode
+from fabric_jobs.cli.last_words import show_last_words
 from fabric_jobs.cli.output import note, print_json, say, styled, working, write_bytes
-from fabric_jobs.cli.wording import standing
+from fabric_jobs.cli.wording import kept_checkpoint, note_lines, standing
 from fabric_jobs.client import Client, RefusedError
 from fabric_schemas.api.jobs import JobView, SweepView
 from fabric_schemas.records import Phase
@@ -73,13 +74,20 @@ def print_output(pieces: Iterable[str]) -> None:
 
 
 def finish(
-    view: JobView | SweepView, *, as_json: bool, by_outcome: bool = True, show: Callable[..., None] = say
+    client: Client,
+    view: JobView | SweepView,
+    *,
+    as_json: bool,
+    by_outcome: bool = True,
+    has_shown_output: bool = False,
 ) -> NoReturn:
     """Without `by_outcome` only a rejection fails, so that no exit code depends on a job's speed."""
     if as_json:
         print_json(view)
     else:
-        _report(view, show)
+        if isinstance(view, JobView):
+            show_last_words(client, view, has_seen_first=has_shown_output)
+        _report(view, note if has_shown_output else say)
     counts = by_outcome or view.phase is Phase.REJECTED
     raise typer.Exit(_EXIT_CODES.get(view.phase, ExitCode.DONE) if counts else ExitCode.DONE)
 
@@ -93,3 +101,8 @@ def _report(view: JobView | SweepView, show: Callable[..., None]) -> None:
     show(standing(view))
     if isinstance(view, JobView) and view.manifest:
         show(f"Results: {view.outputs}")
+    if isinstance(view, JobView):
+        if kept := kept_checkpoint(view, time.time_ns() // 10**6):
+            show(f"Checkpoint: {kept}")
+        for line in note_lines(view.notes):
+            note(line)

@@ -1,16 +1,35 @@
-"""The entry point: finds the commands, and turns every failure into a message and an exit code."""
+"""The entry point: lists the commands, and turns every failure into a message and an exit code."""
 
-import importlib
 import io
 import os
-import pkgutil
 import sys
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
-from fabric_jobs.cli import commands
+from fabric_jobs.cli.commands import (
+    backup,
+    capacity,
+    config,
+    doctor,
+    download,
+    fleet,
+    follow,
+    gc,
+    jobs,
+    manage,
+    nats_config,
+    policy,
+    simulate,
+    submit,
+    token,
+    totals,
+    trace,
+    up,
+    upgrade,
+    web,
+)
 from fabric_jobs.cli.exits import CommandError, ExitCode, explain
 
 EPILOG = (
@@ -19,6 +38,28 @@ EPILOG = (
     "3 rejected by preflight, 4 Fabric unreachable."
 )
 
+_COMMANDS = (
+    backup.register,
+    capacity.register,
+    config.register,
+    doctor.register,
+    download.register,
+    fleet.register,
+    follow.register,
+    gc.register,
+    upgrade.register,
+    jobs.register,
+    manage.register,
+    nats_config.register,
+    policy.register,
+    simulate.register,
+    submit.register,
+    token.register,
+    totals.register,
+    trace.register,
+    up.register,
+    web.register,
+)
 
 # A command that is not named here is listed under Operate.
 _SECTIONS = {
@@ -69,8 +110,8 @@ def build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     app.callback()(_root)
-    for module in pkgutil.iter_modules(commands.__path__):
-        importlib.import_module(f"{commands.__name__}.{module.name}").register(app)
+    for register in _COMMANDS:
+        register(app)
     return app
 
 

@@ -89,22 +89,33 @@ def standing(view: JobView | SweepView) -> Text:
     return Text.assemble(styled(view.id, "bold"), " ", phase_text(view.phase), styled(f": {detail}"))
 
 
+def kept_checkpoint(job: JobView, now_ms: int) -> str | None:
+    if job.checkpoint is None:
+        return None
+    size, until = format_bytes(job.checkpoint.size_bytes), clock(job.checkpoint.until, now_ms)
+    return f"{size}, kept until {until}; `fabctl rerun {job.id} --resume` starts from it"
+
+
 def _few(names: tuple[str, ...]) -> str:
     return ", ".join(names) if len(names) <= 2 else f"{names[0]} and {len(names) - 1} more nodes"
 
 
 def needs(spec: JobSpec) -> str:
-    claim = spec.claim
+    claim, sizes = spec.claim, dict(spec.claim.gpu_model_bytes)
     gpus = count(claim.gpu_milli / 1000, "GPU") if claim.gpu_milli else ""
     parts = [
         f"MIG {claim.mig_profile}" if claim.mig_profile else "",
         f"a GPU slice of {format_bytes(claim.slice_bytes)}" if claim.slice_bytes else gpus,
-        " or ".join(claim.gpu_models),
+        " or ".join(
+            model + f" of {format_bytes(sizes[model])} or more" if model in sizes else model
+            for model in claim.gpu_models
+        ),
         count(claim.cpu_milli / 1000, "core"),
         f"{format_bytes(claim.memory_bytes)} of memory",
         f"{format_bytes(claim.scratch_bytes)} of scratch" if claim.scratch_bytes else "",
     ]
-    each = f"{spec.replicas} replicas, each with " if spec.replicas > 1 else ""
+    spread = " on as many nodes" if spec.topology and spec.topology.one_per_node else ""
+    each = f"{spec.replicas} replicas{spread}, each with " if spec.replicas > 1 else ""
     return f"{each}{', '.join(filter(None, parts))}, for at most {format_duration(spec.timeout_ms)}"
 
 

@@ -6,12 +6,16 @@ from typing import Any
 from urllib.parse import quote
 
 from fabric_jobs.client.calls import Call, Feed
+from fabric_jobs.client.discovery import Address
+from fabric_jobs.client.shell import with_shell
 from fabric_jobs.client.transport import Async, Blocking, Endpoint, FeedEndpoint
 from fabric_schemas.api.access import Caller
 from fabric_schemas.api.accounts import UsageKey, UsageRow, WaitRow
 from fabric_schemas.api.capacity import CapacityView
 from fabric_schemas.api.config import ConfigDiff, ConfigView
 from fabric_schemas.api.fleet import FenceView, NodeView
+from fabric_schemas.api.gc import GcReport
+from fabric_schemas.api.instances import UpgradeView
 from fabric_schemas.api.jobs import (
     CheckResult,
     EventPage,
@@ -34,6 +38,7 @@ Json = Mapping[str, Any]
 # Well under the idle timeout of common proxies.
 _POLL_S = 20
 _SLOW_S = 120
+_GC_S = 3600
 
 
 def _job(job: str, action: str = "") -> str:
@@ -54,17 +59,20 @@ def _new_work(key: str | None, traceparent: str | None = None) -> dict[str, str]
 class Api:
     """A job is named by its id, or by the start of it. A time is RFC 3339, or an age such as `7d`."""
 
+    address: Address
+
     @Endpoint
     def submit(
         self, job: Json, *, key: str | None = None, traceparent: str | None = None
     ) -> Call[Submission]:
         """Submit a job or a sweep, in the form of a job file. The same `key` never makes a second one."""
-        return Call("POST", "/v1/jobs", Submission, body=job, headers=_new_work(key, traceparent))
+        body = with_shell(job, self.address)
+        return Call("POST", "/v1/jobs", Submission, body=body, headers=_new_work(key, traceparent))
 
     @Endpoint
     def check(self, job: Json) -> Call[CheckResult]:
         """Run preflight, and record nothing."""
-        return Call("POST", "/v1/checks", CheckResult, body=job, takes_s=_SLOW_S)
+        return Call("POST", "/v1/checks", CheckResult, body=with_shell(job, self.address), takes_s=_SLOW_S)
 
     @Endpoint
     def upload_source(self, archive: bytes, *, team: str | None = None) -> Call[StoredSource]:
@@ -147,17 +155,18 @@ class Api:
         replica: int = 0,
         follow: bool = False,
         onward: bool = False,
+        offset: int = 0,
     ) -> Feed[str]:
         """The output of one run, the latest by default. With `onward`, that of later runs follows."""
         wait_s = _POLL_S if follow else 0
-        query = {"run": run, "replica": replica, "wait": wait_s}
+        query = {"run": run, "replica": replica, "wait": wait_s, "offset": offset}
         first = Call("GET", _job(job, "/logs"), LogPiece, query, takes_s=wait_s)
 
         def turn(piece: LogPiece) -> tuple[Iterable[str], Call[LogPiece] | None]:
             if piece.text or (follow and piece.state == "open"):
                 return filter(None, [piece.text]), first.again(run=piece.run, offset=piece.next_offset)
             goes_on = onward and piece.state == "superseded"
-            return (), first.again(run=piece.run + 1) if goes_on else None
+            return (), first.again(run=piece.run + 1, offset=0) if goes_on else None
 
         return Feed(first, turn)
 
@@ -183,9 +192,11 @@ class Api:
         return Call("PUT", _job(job, "/priority"), JobView, body={"priority": priority})
 
     @Endpoint
-    def rerun(self, job: str, *, key: str | None = None) -> Call[Submission]:
-        """Submit a job again, with the same source archive and image digest."""
-        return Call("POST", _job(job, "/rerun"), Submission, headers=_new_work(key))
+    def rerun(self, job: str, *, key: str | None = None, resume: bool = False) -> Call[Submission]:
+        """Submit a job again, with the same source and image digest. With `resume`, from its checkpoint."""
+        return Call(
+            "POST", _job(job, "/rerun"), Submission, {"resume": resume or None}, headers=_new_work(key)
+        )
 
     @Endpoint
     def sweep(self, sweep: str, *, wait_s: float = 0) -> Call[SweepView]:
@@ -235,6 +246,16 @@ class Api:
     def apply_config(self, config: Json, *, revision: int | None = None) -> Call[ConfigDiff]:
         """Put a configuration in force. With `revision`, only if that one is still in force."""
         return Call("PUT", "/v1/config", ConfigDiff, {"revision": revision}, config)
+
+    @Endpoint
+    def upgrade(self, *, finish: bool = False) -> Call[UpgradeView]:
+        """The versions that run. With `finish`, the newest rules are put in force, for good."""
+        return Call("POST" if finish else "GET", "/v1/upgrade", UpgradeView)
+
+    @Endpoint
+    def gc(self, *, dry_run: bool = False) -> Call[GcReport]:
+        """Delete what is past its retention and needed by no live job. A dry run only lists it."""
+        return Call("GET" if dry_run else "POST", "/v1/gc", GcReport, takes_s=_GC_S)
 
     @Endpoint
     def nodes(self, *, pool: str | None = None, node: str | None = None) -> Call[list[NodeView]]:

@@ -9,7 +9,7 @@ from fabric_jobs.storage.sources import SourceError, pack_folder
 from fabric_schemas.config import Config
 from fabric_schemas.files.config import MAX_CONFIG_BYTES, read_config
 from fabric_schemas.files.documents import MAX_FILE_BYTES
-from fabric_schemas.files.errors import BadFile, FileProblem
+from fabric_schemas.files.errors import BadFile, FileProblem, printable
 from fabric_schemas.files.job import JobFile, Source, read_job
 
 
@@ -34,9 +34,11 @@ def prepare(client: Client, job: JobFile) -> dict[str, Any]:
         left_out = [Path(place) for place in (client.address.state_dir, job.outputs) if place]
         archive = io.BytesIO()
         try:
-            pack_folder(Path(job.source.path), archive, left_out)
+            packed = pack_folder(Path(job.source.path), archive, left_out)
         except SourceError as error:
             raise BadFile([FileProblem(code="bad_source", path="source", message=str(error))]) from None
         stored = client.upload_source(archive.getvalue(), team=job.team)
-        job = job.model_copy(update={"source": Source(archive=stored.digest)})
+        # The request is in the log, so each is kept to a line.
+        omissions = tuple(printable(each, longest=1000) for each in packed.omissions)
+        job = job.model_copy(update={"source": Source(archive=stored.digest, omissions=omissions)})
     return job.to_request()

@@ -1,15 +1,15 @@
 """Fetching a job's results through the gateway, each file checked against the manifest."""
 
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from urllib.parse import quote
 
 from fabric_jobs.client.calls import Call
 from fabric_jobs.client.endpoints import Client
-from fabric_jobs.storage import Refused
+from fabric_jobs.storage import Refused, trees
 from fabric_jobs.storage.folder import Folder
 from fabric_jobs.storage.parallel import transfer_each
-from fabric_jobs.storage.staging import digest
 from fabric_jobs.storage.store import digest_of, verified
 from fabric_schemas.manifest import MANIFEST_NAME, File, Manifest
 
@@ -33,19 +33,34 @@ def download(
             raise Refused(destination.url(path), "is there already, with other content")
 
     def received(file: File) -> Iterator[bytes]:
-        for chunk in client.stream(Call("GET", f"/v1/jobs/{manifest.job}/files/{quote(file.path)}", bytes)):
+        name = quote(file.path) if "\n" not in file.path else trees.escaped_key(file.path)
+        for chunk in client.stream(Call("GET", f"/v1/jobs/{manifest.job}/files/{name}", bytes)):
             progress(len(chunk))
             yield chunk
 
     def fetch(file: File) -> None:
+        if file.link_to:
+            return progress(file.size_bytes)
         if destination.size(file.path) is not None:
-            if digest_of(destination.stream(file.path)) == digest(file):
+            if digest_of(destination.stream(file.path)) == trees.digest(file):
                 return progress(file.size_bytes)
             make_way(file.path)
-        return destination.write(file.path, verified(received(file), digest(file), file.path))
+        return destination.write(file.path, verified(received(file), trees.digest(file), file.path))
 
     listing = manifest.encode()
     if destination.size(MANIFEST_NAME) is not None and destination.read(MANIFEST_NAME) != listing:
         make_way(MANIFEST_NAME)
+    folders = manifest.folders or ()
+    for path, link_to in (
+        *((f.path, f.link_to) for f in manifest.everything),
+        *((f.path, f.link_to) for f in folders),
+    ):
+        if link_to and _is_in_the_way(folder / path, trees.link_text(path, link_to)):
+            make_way(path)
     transfer_each(manifest.everything, lambda file: file.size_bytes, fetch)
+    trees.finish(folder, manifest.everything, folders)
     destination.write(MANIFEST_NAME, listing)
+
+
+def _is_in_the_way(place: Path, link_text: str) -> bool:
+    return os.path.lexists(place) and not (place.is_symlink() and str(place.readlink()) == link_text)

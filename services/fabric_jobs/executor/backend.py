@@ -27,6 +27,7 @@ class Exit:
     bad_nodes: tuple[str, ...] = ()
     staging: bool = False
     left_nothing: bool = False
+    checkpoint_bytes: int | None = None
     at_ms: int | None = None
     """When, if that may have been a while ago."""
 
@@ -79,6 +80,7 @@ class Assignment:
             bad_nodes=how.bad_nodes,
             staging=how.staging,
             left_nothing=how.left_nothing,
+            checkpoint_bytes=how.checkpoint_bytes,
         )
         self._write(event, how.at_ms)
 

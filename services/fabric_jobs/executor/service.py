@@ -3,20 +3,36 @@
 from typing import cast
 
 from fabric_jobs.executor.backend import Backend
+from fabric_jobs.executor.local.expired import ExpiredFiles
+from fabric_jobs.executor.local.workspace import Workspace
 from fabric_jobs.executor.reconciler import Reconciler
 from fabric_jobs.executor.settings import ExecutorSettings
 from fabric_jobs.runtime.main import run_service
 from fabric_jobs.runtime.service import Service
-from fabric_schemas.questions import DryRunQuestion, LogQuestion
+from fabric_schemas.questions import (
+    DeleteQuestion,
+    DryRunQuestion,
+    ExpiredAnswer,
+    ExpiredQuestion,
+    LogQuestion,
+)
 
 
 async def lead(service: Service) -> None:
-    backend = _backend(service, cast(ExecutorSettings, service.settings))
+    settings = cast(ExecutorSettings, service.settings)
+    backend = _backend(service, settings)
+    files = ExpiredFiles(service, Workspace(settings.work_folder)) if settings.backend == "local" else None
     async with (
         service.answering("dry_run", DryRunQuestion, backend.dry_run),
         service.answering("logs", LogQuestion, backend.read_log),
+        service.answering("expired", ExpiredQuestion, files.find if files else _nothing_on_disk),
+        service.answering("delete", DeleteQuestion, files.delete if files else _nothing_on_disk),
     ):
         await Reconciler(service, backend).run()
+
+
+async def _nothing_on_disk(_: object) -> ExpiredAnswer:
+    return ExpiredAnswer()
 
 
 def _backend(service: Service, settings: ExecutorSettings) -> Backend:

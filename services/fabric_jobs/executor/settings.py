@@ -13,7 +13,7 @@ class ExecutorSettings(Settings):
     pass_env: str = ""
     """More variables for local runs to inherit, with commas between."""
     helper_image: str | None = None
-    """On Kubernetes: the executor's own image, which stages each pod's files."""
+    """On Kubernetes: the image that stages each pod's files. The executor's own will do, but is larger."""
     kubeconfig: Path | None = None
     """On Kubernetes, if not the pod's service account or kubectl's default."""
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from fabric_jobs.gateway.present import spans
@@ -82,7 +82,8 @@ def account_of(job: Job, now_ms: int) -> Account:
 @dataclass(slots=True)
 class _Used:
     # Whole numbers until they are shown, so that the parts of a period add up to the period.
-    runs: set[tuple[str, int]] = field(default_factory=set)
+    runs: int = 0
+    last_run: tuple[str, int] | None = None
     gpu_milli_ms: int = 0
     hourly_micro_ms: int = 0
 
@@ -101,7 +102,8 @@ class UsageTotals:
         for held in account.held:
             for key, held_ms in self._parts(account, held):
                 used = self._used[key]
-                used.runs.add((account.job, held.run))
+                used.runs += used.last_run != (account.job, held.run)
+                used.last_run = account.job, held.run
                 used.gpu_milli_ms += held.gpu_milli * held_ms
                 used.hourly_micro_ms += held.hourly_price_micro * held_ms
 
@@ -129,7 +131,7 @@ class UsageTotals:
                 job=detail if by_job else None,
                 name=name if by_job else None,
                 period=detail if self._by in _PERIOD_LENGTH else None,
-                runs=len(used.runs),
+                runs=used.runs,
                 gpu_seconds=used.gpu_milli_ms / MICRO,
                 cost=round(used.hourly_micro_ms / (HOUR_MS * MICRO), 6),
             )

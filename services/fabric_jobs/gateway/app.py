@@ -1,8 +1,6 @@
-"""The HTTP application: finds the routes, and answers every failure as problem+json."""
+"""The HTTP application: lists the routes, and answers every failure as problem+json."""
 
 import functools
-import importlib
-import pkgutil
 from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
@@ -13,15 +11,54 @@ from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from fabric_jobs.gateway import routes
 from fabric_jobs.gateway.errors import EXPECTED, Refusal, as_refusal
 from fabric_jobs.gateway.limits import MAX_BODY_BYTES, too_large
+from fabric_jobs.gateway.routes import (
+    accounts,
+    actions,
+    capacity,
+    config,
+    events,
+    fleet,
+    gc,
+    jobs,
+    logs,
+    policy,
+    queue,
+    results,
+    submissions,
+    sweeps,
+    system,
+    traces,
+    upgrade,
+    web,
+)
 from fabric_schemas.api.errors import MEDIA_TYPE, ProblemDetails
 from fabric_schemas.config import Config
 from fabric_schemas.files.errors import BadFile, FileProblem, dotted
 from fabric_schemas.files.job import JobFile
 
 _UPLOADS = "/v1/sources"
+_ROUTERS = (
+    accounts.router,
+    actions.router,
+    capacity.router,
+    config.router,
+    events.router,
+    fleet.router,
+    gc.router,
+    upgrade.router,
+    jobs.router,
+    logs.router,
+    policy.router,
+    queue.router,
+    results.router,
+    submissions.router,
+    sweeps.router,
+    system.router,
+    traces.router,
+    web.router,
+)
 
 
 def build_app() -> FastAPI:
@@ -37,8 +74,8 @@ def build_app() -> FastAPI:
         separate_input_output_schemas=False,
         responses={status: _problem_response() for status in ("4XX", "5XX")},
     )
-    for module in pkgutil.iter_modules(routes.__path__):
-        app.include_router(importlib.import_module(f"{routes.__name__}.{module.name}").router)
+    for router in _ROUTERS:
+        app.include_router(router)
     for kind in (*EXPECTED, HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(kind, _answer_failure)
     app.add_middleware(_BodyLimit)

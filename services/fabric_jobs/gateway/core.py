@@ -7,25 +7,31 @@ from collections.abc import Iterator, Sequence
 
 from redis.asyncio import Redis
 
+from fabric_jobs.gateway.advice import Advice
+from fabric_jobs.gateway.ended.cache import SharedCache
+from fabric_jobs.gateway.ended.files import Files
+from fabric_jobs.gateway.ended.filing import Filing
 from fabric_jobs.gateway.errors import Refusal, unavailable
 from fabric_jobs.gateway.limits import TeamRates
 from fabric_jobs.gateway.liveness import Liveness
 from fabric_jobs.gateway.present import job_view
-from fabric_jobs.gateway.projector import Projector
 from fabric_jobs.gateway.recent import Recent
 from fabric_jobs.gateway.settings import GatewaySettings
 from fabric_jobs.gateway.view import View
-from fabric_jobs.policy.advisor import Advisor
 from fabric_jobs.runtime.bus import LogUnavailable
 from fabric_jobs.runtime.service import Service
+from fabric_jobs.runtime.settings import StartError
+from fabric_jobs.state.recent import REMEMBERED_JOBS
 from fabric_jobs.storage import open_store
 from fabric_schemas.api.access import Caller
 from fabric_schemas.api.jobs import JobView
 from fabric_schemas.events import Entry, Event, JobEvent
 from fabric_schemas.files.errors import printable
+from fabric_schemas.questions import EndedJob, EndedJobAnswer, EndedJobQuestion
 from fabric_schemas.records import Job
 
 _FOLD_PATIENCE_S = 15
+_STALE_AFTER_S = 10
 
 
 class Gateway:
@@ -38,18 +44,21 @@ class Gateway:
         self.store = open_store(settings.store_location)
         self._rates = TeamRates(settings.team_rate, settings.team_burst)
         self.redis = redis
-        self.projector = Projector(service, redis)
-        self.view = View(service.state, self.projector)
+        saved = service.keep_in_checkpoint("history", lambda: self.filing.checkpoint())
+        if saved is None and service.state.ended.outcomes:
+            raise StartError("the checkpoint has no history of jobs: delete state/gateway/ in FABRIC_STORE")
+        self.filing: Filing = Filing(Files(self.store, SharedCache(redis)), settings.volume_jobs, saved)
+        self.view = View(service.state, self.filing)
         self.recent = Recent(service.state.sequence)
         self.liveness = Liveness(service)
-        self.advisor = Advisor(service.state)
+        self.advice = Advice(service)
         self.is_closing = False
+        self._fresh_at_s = time.monotonic()
         self._waiters: dict[str | None, set[asyncio.Future[None]]] = {}
 
     def observe(self, entry: Entry) -> None:
-        self.projector.note(entry)
+        self.view.observe(entry)
         self.recent.add(entry)
-        self.advisor.observe(self.state, entry)
         if self._waiters:
             self._wake(None)
             if isinstance(entry.event, JobEvent):
@@ -63,6 +72,7 @@ class Gateway:
             self.now_ms(),
             jaeger_url=self.settings.jaeger_url,
             with_spec=with_spec,
+            has_last_event=job.id not in self.state.jobs,
         )
 
     def spend(self, team: str, jobs: int = 1) -> None:
@@ -120,6 +130,17 @@ class Gateway:
             async with asyncio.timeout(_FOLD_PATIENCE_S):
                 await self.service.folded((await self.bus.extent(1)).last)
 
+    async def catch_up_if_stale(self) -> None:
+        """The arbiter forgets old jobs, so a replica that slept through one's life could make it again."""
+        if not self.service.lease.is_current:
+            if time.monotonic() - self._fresh_at_s < _STALE_AFTER_S:
+                return
+            await self.catch_up()
+            if (await self.bus.extent()).last - self.state.sequence > REMEMBERED_JOBS:
+                detail = "This gateway is too far behind to know the request's key. Send it again."
+                raise unavailable("gateway_behind", detail)
+        self._fresh_at_s = time.monotonic()
+
     async def find(self, start: str) -> str:
         """The id of a job or sweep, from its start."""
         if not (found := await self.view.resolve(start)):
@@ -135,9 +156,16 @@ class Gateway:
         for job in await self.view.jobs([found]):
             return job
         if members := await self.view.members(found):
-            detail = f"{found} is a sweep of {len(members)} jobs. Name one of them, such as {members[0]}."
+            detail = f"{found} is a sweep of {len(members)} jobs. Name one of them, such as {members[0].id}."
             raise Refusal(409, "is_a_sweep", detail)
         raise _not_found(start)
+
+    async def ended_job(self, question: EndedJobQuestion) -> EndedJobAnswer:
+        """For the other services, which remember only the latest endings."""
+        async with asyncio.timeout(_FOLD_PATIENCE_S):
+            await self.service.folded(question.sequence)
+        found = await self.view.jobs([question.job])
+        return EndedJobAnswer(job=EndedJob.of(found[0]) if found else None)
 
 
 def _not_found(start: str) -> Refusal:

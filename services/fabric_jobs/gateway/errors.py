@@ -72,6 +72,9 @@ def as_refusal(error: Exception) -> Refusal:
         case StorageError():
             return unavailable("store_down", f"Fabric cannot use the store: {error.detail}.")
         case RedisError():
-            return unavailable("redis_down", "The gateway cannot use Redis. Jobs carry on; ask again soon.")
+            return unavailable(
+                "redis_down",
+                "The gateway cannot use Redis, which holds the links that sign in. Ask again soon.",
+            )
     log.error("a request failed", exc_info=error)
     return Refusal(500, "internal", "The gateway failed. Its log has the cause; please report it.")

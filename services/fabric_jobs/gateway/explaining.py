@@ -5,15 +5,17 @@ from typing import Any
 
 from fabric_jobs.gateway import history
 from fabric_jobs.gateway.accounts import Period
+from fabric_jobs.gateway.advice import IN_QUEUE
 from fabric_jobs.gateway.core import Gateway
 from fabric_jobs.gateway.errors import Refusal
 from fabric_jobs.gateway.present import message_of, notes_of, stand_in_note, visible
-from fabric_jobs.policy.queue import WAITING
 from fabric_jobs.state.intervals import code_of, layer_of
 from fabric_schemas import lifecycle
+from fabric_schemas.advice import HELD, WhyAnswer
 from fabric_schemas.api.access import Caller
-from fabric_schemas.api.jobs import Holder, Why
+from fabric_schemas.api.jobs import Holder, Outlook, Why
 from fabric_schemas.model import ServiceName
+from fabric_schemas.reasons import Reason
 from fabric_schemas.reasons.gateway import LogDown, ServiceDown
 from fabric_schemas.records import Interval, Job, Phase, Stage
 from fabric_schemas.units import format_time
@@ -24,13 +26,17 @@ _WAITS_FOR_CAPACITY = (Phase.QUEUED, Phase.ADMITTED, Phase.PROVISIONING)
 
 async def why_now(gateway: Gateway, job: Job, caller: Caller) -> Why:
     down = await _service_that_is_down(gateway, job)
-    now_ms, interval = gateway.now_ms(), job.intervals[-1]
+    asked_ms = gateway.now_ms()
+    advice = await _advice(gateway, job) if down is None else WhyAnswer()
+    interval = job.intervals[-1]
+    now_ms = max(asked_ms, interval.start_ms)
     notes = notes_of(job, caller) + stand_in_note(job, gateway.state.ledger)
     fields: dict[str, Any] = {"metered": job.stage is Stage.PLACED, "notes": notes}
     if down is None:
-        if job.stage in WAITING:
-            fields |= dict(gateway.advisor.outlook(job, now_ms))
-        return _why(job, current_interval(gateway, job, now_ms), caller, now_ms, **fields)
+        fields |= dict(advice.outlook)
+        return _why(job, current_interval(job, advice.reason), caller, now_ms, **fields)
+    if job.stage in IN_QUEUE:
+        fields["no_estimate"] = "nobody can say how long the outage will last"
     outage = ServiceDown(service=down) if gateway.bus.client.is_connected else LogDown()
     if job.phase is Phase.RUNNING:
         # It waits for nothing: only the news of its end may be late.
@@ -42,10 +48,21 @@ async def why_now(gateway: Gateway, job: Job, caller: Caller) -> Why:
     return answer.model_copy(update={"layer": down}) if isinstance(outage, ServiceDown) else answer
 
 
-def current_interval(gateway: Gateway, job: Job, now_ms: int) -> Interval:
-    """The log has a queued job's reason as it was when it began. This has its numbers of now."""
-    fresh = gateway.advisor.reason(job, now_ms) if job.stage is Stage.QUEUED else None
-    return job.intervals[-1]._replace(reason=fresh or job.reason)
+async def _advice(gateway: Gateway, job: Job) -> WhyAnswer:
+    if job.stage not in IN_QUEUE:
+        return WhyAnswer()
+    if job.hold:
+        return WhyAnswer(outlook=HELD)
+    answer = await gateway.advice.why(job.id)
+    if job.stage not in IN_QUEUE:
+        return WhyAnswer()  # its wait has ended meanwhile
+    return WhyAnswer(outlook=Outlook(no_estimate=answer.unavailable)) if answer.unavailable else answer
+
+
+def current_interval(job: Job, fresh: Reason | None) -> Interval:
+    """The log has a queued job's reason as it was when it began. Admission's has the numbers of now."""
+    applies = fresh is not None and job.stage is Stage.QUEUED and not job.hold
+    return job.intervals[-1]._replace(reason=fresh if applies else job.reason)
 
 
 async def _service_that_is_down(gateway: Gateway, job: Job) -> ServiceName | None:

@@ -15,7 +15,7 @@ from pydantic_core import to_json
 
 from fabric_jobs.gateway.core import Gateway
 from fabric_jobs.gateway.errors import Refusal, as_refusal
-from fabric_jobs.gateway.submitting import Draft, draft, names_earlier_jobs
+from fabric_jobs.gateway.submitting import Draft, draft, names_earlier_jobs, new_id
 from fabric_jobs.runtime.bus import EventTooLarge, LogFull
 from fabric_schemas import subjects
 from fabric_schemas.api.access import Caller
@@ -77,13 +77,14 @@ class _Intake:
         except Exception as error:
             await self._refuse(message, error)
             return
-        if not names_earlier_jobs(job):
-            await self._enqueue(message, event, job)
+        key, view = f"{event['source']}\0{event['id']}", self._gateway.view
+        if not (names_earlier_jobs(job) or view.needs_store(new_id(str(job.team), key))):
+            await self._enqueue(message, event, job, key)
             return
-        # Their ids are looked up in Redis, which must hold up no other request.
+        # Ids are looked up in the store, which must hold up no other request.
         if len(self._slow) >= _SLOW_AT_ONCE:
             await asyncio.wait(self._slow, return_when=asyncio.FIRST_COMPLETED)
-        task = asyncio.create_task(self._enqueue(message, event, job))
+        task = asyncio.create_task(self._enqueue(message, event, job, key))
         self._slow.add(task)
         task.add_done_callback(self._slow.discard)
 
@@ -103,11 +104,10 @@ class _Intake:
             for _ in batch:
                 self._ready.task_done()
 
-    async def _enqueue(self, message: Msg, event: dict[str, Any], job: JobFile) -> None:
+    async def _enqueue(self, message: Msg, event: dict[str, Any], job: JobFile, key: str) -> None:
         caller = _caller(printable(event["source"], 200), str(job.team))
         traceparent = str(event.get("traceparent") or (message.headers or {}).get("traceparent"))
         try:
-            key = f"{event['source']}\0{event['id']}"
             drafted = await draft(self._gateway, job, caller, key=key, traceparent=traceparent)
         except Exception as error:
             await self._refuse(message, error)
@@ -132,7 +132,7 @@ class _Intake:
         for request in requests:
             last = max(islice(places, len(request.draft.missing)), default=0)
             await self._reply(
-                request.message, request.draft.receipt(self._gateway.state, created=last > known)
+                request.message, request.draft.receipt(self._gateway.view, created=last > known)
             )
             known = max(known, last)
 

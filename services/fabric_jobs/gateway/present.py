@@ -6,7 +6,7 @@ from fabric_jobs.capacity.ledger import Ledger
 from fabric_jobs.state.intervals import code_of, layer_of
 from fabric_schemas import tracing
 from fabric_schemas.api.access import Caller
-from fabric_schemas.api.jobs import IntervalView, JobView, RunView
+from fabric_schemas.api.jobs import CheckpointView, IntervalView, JobView, RunView
 from fabric_schemas.reasons import Reason
 from fabric_schemas.reasons.lifecycle import Impossible
 from fabric_schemas.records import Interval, Job, Phase, Run
@@ -45,13 +45,28 @@ def visible(reason: Reason | None, job: Job, caller: Caller) -> Reason | None:
 
 def message_of(interval: Interval, job: Job, caller: Caller) -> str:
     reason = visible(interval.reason, job, caller)
+    if interval.phase is Phase.SUCCEEDED and (missing := _unpublished(job)):
+        return f"its results are incomplete: {missing} of the things that it left could not be published"
     return reason.message if reason else _PLAIN[interval.phase]
+
+
+def _unpublished(job: Job) -> int:
+    return job.publication.skipped_count if job.publication else 0
+
+
+def _omission_note(job: Job, caller: Caller) -> tuple[str, ...]:
+    if not (job.publication and job.publication.skipped and caller.may_read(job.team)):
+        return ()
+    named = job.publication.skipped
+    more = f", and {rest} more that the manifest lists" if (rest := _unpublished(job) - len(named)) else ""
+    return (f"not published: {', '.join(item.message for item in named)}{more}",)
 
 
 def notes_of(job: Job, caller: Caller) -> tuple[str, ...]:
     # A hold is the reason for a queued job's wait, but it may come while preflight is still at work.
     early_hold = (job.hold,) if job.hold and job.phase is Phase.SUBMITTED else ()
-    return tuple(note.message for note in (*early_hold, *job.notes) if visible(note, job, caller))
+    notes = tuple(note.message for note in (*early_hold, *job.notes) if visible(note, job, caller))
+    return notes + _omission_note(job, caller)
 
 
 def stand_in_note(job: Job, ledger: Ledger) -> tuple[str, ...]:
@@ -62,12 +77,20 @@ def stand_in_note(job: Job, ledger: Ledger) -> tuple[str, ...]:
 
 
 def job_view(
-    job: Job, caller: Caller, ledger: Ledger, now_ms: int, *, jaeger_url: str | None, with_spec: bool
+    job: Job,
+    caller: Caller,
+    ledger: Ledger,
+    now_ms: int,
+    *,
+    jaeger_url: str | None,
+    with_spec: bool,
+    has_last_event: bool,
 ) -> JobView:
     trace_id = tracing.trace_id(job.id, job.caller_traceparent)
     spec, latest = job.accepted, job.intervals[-1]
     reason = visible(latest.reason, job, caller)
     private = spec if caller.may_read(job.team) else None
+    kept = job.checkpoint if job.checkpoint and now_ms <= job.checkpoint.until_ms else None
     return JobView(
         id=job.id,
         name=job.name,
@@ -89,7 +112,10 @@ def job_view(
         problems=reason.problems if isinstance(reason, Impossible) else (),
         trace_id=trace_id,
         trace_url=f"{jaeger_url.rstrip('/')}/trace/{trace_id}" if jaeger_url else None,
-        revision=len(job.applied),
+        revision=len(job.applied) - has_last_event,  # `job.ended` changes nothing
+        checkpoint=CheckpointView(size_bytes=kept.size_bytes, until=kept.until_ms) if kept else None,
+        resumes=spec.resume if spec else None,
+        unpublished=_unpublished(job),
         spec=private if with_spec else None,
     )
 

@@ -10,6 +10,7 @@ from fabric_jobs.gateway.access import Doorkeeper
 from fabric_jobs.gateway.app import build_app
 from fabric_jobs.gateway.configuring import apply_at_start
 from fabric_jobs.gateway.core import Gateway
+from fabric_jobs.gateway.gc.collector import Collector
 from fabric_jobs.gateway.intake import taking_requests
 from fabric_jobs.gateway.listening import listening
 from fabric_jobs.gateway.settings import GatewaySettings, read_secret
@@ -18,13 +19,14 @@ from fabric_jobs.runtime.service import Service
 from fabric_jobs.runtime.settings import StartError
 from fabric_schemas.files.errors import BadFile
 from fabric_schemas.model import Model
+from fabric_schemas.questions import EndedJobQuestion
 
 _REDIS_TIMEOUT_S = 5
 
 
 class GatewayProcess:
     async def prepare(self, service: Service) -> None:
-        """The view follows the log from the snapshot on, so catching up fills in what Redis has missed."""
+        """The history goes on from where the state stands, so it must see every entry from here on."""
         settings = cast(GatewaySettings, service.settings)
         try:
             self._doorkeeper = Doorkeeper(settings.operator_token(), settings.access_file)
@@ -35,8 +37,8 @@ class GatewayProcess:
         self._stack.push_async_callback(redis.aclose)
         self._gateway = Gateway(service, settings, redis)
         self._stack.enter_context(service.observing(self._gateway.observe))
-        self._projecting = asyncio.create_task(self._gateway.projector.run())
-        self._stack.callback(self._projecting.cancel)
+        self._filing = asyncio.create_task(self._gateway.filing.run())
+        self._stack.callback(self._filing.cancel)
 
     async def serve(self, service: Service) -> None:
         gateway = self._gateway
@@ -44,12 +46,16 @@ class GatewayProcess:
         app.state.gateway, app.state.doorkeeper = gateway, self._doorkeeper
         async with self._stack as stack:
             await apply_at_start(gateway)
+            app.state.collector = Collector(gateway)
+            await stack.enter_async_context(app.state.collector.running())
             await stack.enter_async_context(service.answering("leader", Model, service.lease.status))
+            await stack.enter_async_context(
+                service.answering("ended_job", EndedJobQuestion, gateway.ended_job)
+            )
             await stack.enter_async_context(taking_requests(gateway))
             await stack.enter_async_context(listening(app, gateway.settings))
             stack.callback(gateway.close)
-            # Requests that are in flight at a shutdown still need the view.
-            await asyncio.shield(self._projecting)
+            await self._filing
 
 
 def _redis(settings: GatewaySettings) -> Redis:

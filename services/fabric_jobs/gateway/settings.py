@@ -6,6 +6,7 @@ from typing import Self
 from pydantic import Field, FilePath, SecretStr, field_validator, model_validator
 
 from fabric_jobs.runtime.settings import Settings, StartError
+from fabric_schemas.units import HOUR_MS, Duration
 
 _SHORTEST_TOKEN = 16
 
@@ -24,9 +25,15 @@ class GatewaySettings(Settings):
     """Jobs a second that one team may submit through one replica."""
     team_burst: int = Field(20_000, ge=1)
 
+    volume_jobs: int = Field(1000, ge=1, le=100_000)
+    """Ended jobs that gather in memory before they move to the store."""
+
     redis_url: SecretStr = SecretStr("redis://127.0.0.1:6379")
     redis_password_file: FilePath | None = None
     redis_ca_file: FilePath | None = None
+
+    gc_every: Duration = Field(HOUR_MS, validate_default=False)
+    """How often what is past its retention is deleted. With 0s, only `fabctl gc` does it."""
 
     jaeger_url: str | None = Field(None, pattern=r"^https?://")
     """Jaeger's page as people's browsers reach it, for links to traces."""

@@ -1,18 +1,22 @@
 """From a request to `job.submitted`. HTTP and NATS both come this way."""
 
 import secrets
+from functools import lru_cache
 from hashlib import blake2b
 from typing import NamedTuple
 
 from fabric_jobs.gateway.access import require_change, require_read
 from fabric_jobs.gateway.core import Gateway
+from fabric_jobs.gateway.ended.search import Found
 from fabric_jobs.gateway.errors import Refusal
 from fabric_jobs.gateway.limits import MAX_SWEEP_BYTES, too_large
+from fabric_jobs.gateway.view import View
 from fabric_jobs.state import State
 from fabric_schemas import tracing
 from fabric_schemas.api.access import Caller
 from fabric_schemas.api.jobs import Submission
 from fabric_schemas.events.jobs import Submitted
+from fabric_schemas.files.commands import SHEBANG
 from fabric_schemas.files.job import EARLIER_JOB, JobFile
 from fabric_schemas.files.sweeps import expand_sweep
 from fabric_schemas.records import Phase
@@ -32,22 +36,25 @@ class Draft(NamedTuple):
     jobs: list[str]
     missing: list[Submitted]
     """Those of its jobs that no earlier copy of the request has written."""
+    earlier: dict[str, Found]
+    """The others, by id."""
 
-    def receipt(self, state: State, *, created: bool) -> Submission:
+    def receipt(self, view: View, *, created: bool) -> Submission:
         members = tuple(job for job in self.jobs if job != self.id)
-        phase = overall_phase([phase_of(state, job) for job in self.jobs])
+        found = (self.earlier.get(job) or view.in_memory(job) for job in self.jobs)
+        phase = overall_phase([job.phase if job else Phase.SUBMITTED for job in found])
         return Submission(id=self.id, phase=phase, team=self.team, created=created, jobs=members)
 
 
 def new_id(team: str, key: str | None) -> str:
-    """The same key in the same team gives the same id, so the fold itself drops a resend."""
-    name = f"{team}\0{key or secrets.token_hex(16)}".encode(errors="surrogatepass")
+    """The same key in the same team gives the same id, by which a resend is known."""
+    return _id_from(f"{team}\0{key or secrets.token_hex(16)}".encode(errors="surrogatepass"))
+
+
+@lru_cache(maxsize=1)  # the intake asks twice for each request
+def _id_from(name: bytes) -> str:
     bits = int.from_bytes(blake2b(name, digest_size=10).digest())
     return "".join([_CROCKFORD[bits >> shift & 31] for shift in _ID_SHIFTS])
-
-
-def phase_of(state: State, job: str) -> Phase:
-    return live.phase if (live := state.jobs.get(job)) else Phase(state.outcome(job) or Phase.SUBMITTED)
 
 
 def overall_phase(phases: list[Phase]) -> Phase:
@@ -68,7 +75,9 @@ def team_for(state: State, caller: Caller, named: str | None) -> str:
 
 
 def names_earlier_jobs(job: JobFile) -> bool:
-    return bool(job.after) or any(place.startswith(EARLIER_JOB) for place in job.inputs.values())
+    return bool(job.after or job.resume) or any(
+        place.startswith(EARLIER_JOB) for place in job.inputs.values()
+    )
 
 
 async def with_whole_ids(gateway: Gateway, job: JobFile, caller: Caller) -> JobFile:
@@ -80,7 +89,7 @@ async def with_whole_ids(gateway: Gateway, job: JobFile, caller: Caller) -> JobF
     for start in job.after:
         # Preflight rejects an id that is unknown, along with whatever else is wrong.
         found = await gateway.view.resolve(start) or start
-        after += await gateway.view.members(found) or [found]
+        after += [member.id for member in await gateway.view.members(found)] or [found]
     inputs = dict(job.inputs)
     for name, place in job.inputs.items():
         start, slash, rest = place.removeprefix(EARLIER_JOB).partition("/")
@@ -88,7 +97,8 @@ async def with_whole_ids(gateway: Gateway, job: JobFile, caller: Caller) -> JobF
             earlier = await gateway.job(start)
             require_read(caller, earlier.team, "results")
             inputs[name] = f"{EARLIER_JOB}{earlier.id}{slash}{rest}"
-    return job.model_copy(update={"after": tuple(dict.fromkeys(after)), "inputs": inputs})
+    resume = job.resume and (await gateway.view.resolve(job.resume) or job.resume)
+    return job.model_copy(update={"after": tuple(dict.fromkeys(after)), "inputs": inputs, "resume": resume})
 
 
 async def draft(
@@ -100,13 +110,16 @@ async def draft(
     traceparent: str | None = None,
     rerun_of: str | None = None,
 ) -> Draft:
-    state = gateway.state
-    team = team_for(state, caller, job.team)
+    team = team_for(gateway.state, caller, job.team)
     request_id = new_id(team, key)
     jobs = expand_sweep(await with_whole_ids(gateway, job, caller))
     if job.sweep and len(jobs) * len(jobs[0].model_dump_json(exclude_defaults=True)) > MAX_SWEEP_BYTES:
         raise too_large(MAX_SWEEP_BYTES)
     ids = [f"{request_id}-{number}" for number in range(len(jobs))] if job.sweep else [request_id]
+    earlier = {}
+    if key:
+        await gateway.catch_up_if_stale()
+        earlier = await gateway.view.locate(ids)
     missing = [
         Submitted(
             job=job_id,
@@ -118,21 +131,23 @@ async def draft(
             caller_traceparent=traceparent if tracing.parse_traceparent(traceparent) else None,
         )
         for job_id, each in zip(ids, jobs, strict=True)
-        if job_id not in state.jobs and not state.outcome(job_id)
+        if job_id not in earlier
     ]
     if missing:
         gateway.spend(team, len(missing))
-    return Draft(request_id, team, ids, missing)
+    return Draft(request_id, team, ids, missing, earlier)
 
 
 async def submit(gateway: Gateway, request: Draft, caller: Caller) -> Submission:
     """Write a draft, and answer once this replica's state has it."""
     created = any(await gateway.record_all(request.missing, caller)) if request.missing else False
-    return request.receipt(gateway.state, created=created)
+    return request.receipt(gateway.view, created=created)
 
 
 def _name_from(command: tuple[str, ...]) -> str:
     """The program or its script. Everybody sees a name, so it takes no other argument."""
+    if command[0].startswith(SHEBANG):
+        return "script"
     program, *arguments = (word.rpartition("/")[2] for word in command[:2])
     is_script = program in _INTERPRETERS and arguments and arguments[0].endswith((".py", ".sh"))
     return "".join(filter(str.isprintable, arguments[0] if is_script else program))[:60]

@@ -1,67 +1,108 @@
-"""Finding jobs: live ones in the state, ended ones and every index in Redis."""
+"""Finding jobs, whether they are live or have ended."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+import heapq
+import sys
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from itertools import islice
 from typing import Literal
 
-from pydantic import TypeAdapter
-
 from fabric_jobs.gateway.accounts import Account, Period, account_of
+from fabric_jobs.gateway.ended import search
+from fabric_jobs.gateway.ended.filing import Filing
+from fabric_jobs.gateway.ended.search import Found
+from fabric_jobs.gateway.ended.volumes import Row
 from fabric_jobs.gateway.errors import Refusal
-from fabric_jobs.gateway.facts import ANY, read_record
-from fabric_jobs.gateway.projector import Projector
+from fabric_jobs.gateway.live import LiveJobs, by_submission
+from fabric_jobs.gateway.prefixes import request_id
 from fabric_jobs.state import State
 from fabric_schemas.events import Entry
+from fabric_schemas.events.jobs import Ended, Submitted
 from fabric_schemas.files.errors import printable
 from fabric_schemas.records import Job, Phase, Stage
 
 PhaseFilter = Phase | Literal["waiting", "live"]
 
 _WAITING = (Stage.CHECKING, Stage.QUEUED, Stage.NEEDS_MACHINES, Stage.HAS_ROOM)
+_BACKLOG = {Stage.CHECKING: Phase.SUBMITTED, Stage.QUEUED: Phase.QUEUED}
 _CANDIDATES_SHOWN = 5
 # Long sums give other requests a turn this often.
 _STRIDE = 500
-_ACCOUNTS = TypeAdapter(list[Account])
 
 
 class View:
-    def __init__(self, state: State, projector: Projector) -> None:
+    """Jobs end while an answer waits for the store, so each method looks at memory before its first wait."""
+
+    def __init__(self, state: State, filing: Filing) -> None:
         self._state = state
-        self._read = projector.read
+        self._filing = filing
+        self._live = LiveJobs(state)
+
+    def observe(self, entry: Entry) -> None:
+        event = entry.event
+        if type(event) is Submitted:
+            self._live.add(self._state.jobs[event.job])
+        elif type(event) is Ended:
+            self._filing.add(self._live.remove(event.job))
+
+    def in_memory(self, job: str) -> Found | None:
+        return self._state.jobs.get(job) or self._filing.ids.get(job)
+
+    def needs_store(self, request: str) -> bool:
+        """Whether finding the jobs of a request may take a read."""
+        return bool(self._filing.indexes_that_may_hold(request))
 
     async def resolve(self, start: str) -> str | None:
         """The id of the one job or sweep that starts this way. A sweep's jobs are `<sweep>-<number>`."""
         start = start.strip().lower()
-        if start in self._state.jobs or self._state.outcome(start):
+        if self.in_memory(start):
             return start
         head, dash, number = start.partition("-")
-        found = await self._ids_from(start) or (await self._ids_from(head) if dash and head else [])
-        if len(found) > 1 and start not in found:
+        found = await self._requests_from(head) if head else []
+        if len(found) > 1 and head not in found:
             shown = ", ".join(found[:_CANDIDATES_SHOWN]) + " and more" * (len(found) > _CANDIDATES_SHOWN)
             raise Refusal(409, "ambiguous_id", f"'{printable(start)}' could be {shown}. Give more of the id.")
-        if not found:
-            return None
-        return found[0] if found[0].startswith(start) else f"{found[0]}-{number}"
+        return f"{found[0]}{dash}{number}" if found else None
 
-    async def _ids_from(self, start: str) -> list[str]:
-        low = b"[" + start.encode(errors="replace")
-        [ids] = await self._read(
-            lambda redis, at: redis.zrangebylex(f"{at}ids", low, low + b"\xff", 0, _CANDIDATES_SHOWN + 1)
-        )
-        return [each.decode() for each in ids] if start else []
+    async def _requests_from(self, start: str) -> list[str]:
+        found = {request_id(job.id) for job in self._in_memory_from(start)}
+        if start not in found:
+            found |= await search.indexed_requests(self._filing, start, _CANDIDATES_SHOWN + 1)
+        return heapq.nsmallest(_CANDIDATES_SHOWN + 1, found)
+
+    def _in_memory_from(self, start: str) -> list[Found]:
+        return [*self._live.ids.starting_with(start), *self._filing.ids.starting_with(start)]
+
+    async def locate(self, ids: Sequence[str]) -> dict[str, Found]:
+        """Those that exist, without reading a record."""
+        found = {each: job for each in ids if (job := self.in_memory(each))}
+        if others := {each for each in ids if each not in found}:
+            rows = await search.indexed(self._filing, set(map(request_id, others)))
+            found.update((row.id, row) for row in rows if row.id in others)
+        return found
 
     async def jobs(self, ids: Sequence[str]) -> list[Job]:
         """In the same order, without those that are unknown."""
-        known = {each: job for each in ids if (job := self._state.jobs.get(each))}
-        if ended := [each for each in ids if each not in known and self._state.outcome(each)]:
-            [records] = await self._read(lambda redis, at: redis.hmget(f"{at}ended", ended))
-            known.update((job.id, job) for job in map(read_record, filter(None, records)))
-        return [known[each] for each in ids if each in known]
+        found = await self.locate(ids)
+        return await search.records(self._filing.files, [found[each] for each in ids if each in found])
 
-    async def members(self, sweep: str) -> list[str]:
-        [ids] = await self._read(lambda redis, at: redis.zrange(f"{at}sweep/{sweep}", 0, -1))
-        return [each.decode() for each in ids]
+    async def each(self, ids: Iterable[str]) -> AsyncIterator[Job]:
+        """The same for any number, in an order that opens each page and each volume once."""
+        ordered = sorted(ids)
+        by_volume: dict[str, list[Found]] = defaultdict(list)
+        for start in range(0, len(ordered), _STRIDE):
+            for found in (await self.locate(ordered[start : start + _STRIDE])).values():
+                by_volume[found.volume if isinstance(found, Row) else ""].append(found)
+        for together in by_volume.values():
+            for job in await search.records(self._filing.files, together):
+                yield job
+
+    async def members(self, sweep: str) -> list[Found]:
+        """In the order of their submission."""
+        found = self._in_memory_from(f"{sweep}-")
+        found += [row for row in await search.indexed(self._filing, [sweep]) if row.id != sweep]
+        return sorted(found, key=by_submission)
 
     async def newest(
         self,
@@ -73,78 +114,55 @@ class View:
         limit: int,
     ) -> list[Job]:
         """Jobs submitted before the sequence `before`, newest first."""
-        in_phase = _phase_test(phase)
+        before, in_phase = before or sys.maxsize, _phase_test(phase)
+
+        def is_wanted(job: Found) -> bool:
+            return job.sequence < before and team in (None, job.team) and in_phase(job)
+
         if sweep:
-            among = reversed(await self.jobs(await self.members(sweep)))
-        elif phase is None or (isinstance(phase, Phase) and phase.is_final):
-            key, top = f"jobs/{team or ANY}/{phase or ANY}", f"({before}" if before else "+inf"
-            [ids] = await self._read(lambda redis, at: redis.zrevrangebyscore(at + key, top, 0, 0, limit))
-            return await self.jobs([each.decode() for each in ids])
+            found = list(islice(filter(is_wanted, reversed(await self.members(sweep))), limit))
         else:
-            among = reversed(self._state.jobs.values())
-        chosen = (
-            job
-            for job in among
-            if (not before or job.sequence < before) and team in (None, job.team) and in_phase(job)
-        )
-        return list(islice(chosen, limit))
+            live = list(islice(filter(is_wanted, self._live_candidates(team, phase, before)), limit))
+            if not (phase is None or (isinstance(phase, Phase) and phase.is_final)):
+                return live
+            found = await search.newest(self._filing, live, team, phase, before, limit)
+        return await search.records(self._filing.files, found)
 
-    async def sequences(self, job: str, after: int = 0, limit: int = -1) -> list[int]:
-        """Where the job's events that took effect are in the log."""
-        [found] = await self._read(
-            lambda redis, at: redis.zrangebyscore(f"{at}events/{job}", f"({after}", "+inf", 0, limit)
-        )
-        return [int(each) for each in found]
-
-    async def that_took_effect(self, entries: list[Entry]) -> list[Entry]:
-        if not entries:
-            return []
-        first, last = entries[0].sequence // 8, entries[-1].sequence // 8
-        [bits] = await self._read(lambda redis, at: redis.getrange(f"{at}effective", first, last))
-        bits = bits.ljust(last - first + 1, b"\0")
-        return [entry for entry in entries if bits[entry.sequence // 8 - first] & 0x80 >> entry.sequence % 8]
+    def _live_candidates(self, team: str | None, phase: PhaseFilter | None, before: int) -> Iterable[Job]:
+        """Newest first."""
+        if not isinstance(phase, Phase) or phase in _BACKLOG.values():
+            return self._live.newest_first(team, before)
+        stages = [jobs for stage, jobs in self._state.in_stage.items() if stage not in _BACKLOG]
+        in_phase = [job for jobs in stages for job in jobs.values() if job.phase is phase]
+        return sorted(in_phase, key=by_submission, reverse=True)
 
     async def accounts(
         self, period: Period, team: str | None, now_ms: int, *, only_if_run: bool = False
     ) -> AsyncIterator[Account]:
         """Once for each job that may have lived in the period."""
-        live = [
+        filing, parts = self._filing, self._filing.parts
+        in_memory = [
             job
-            for job in self._state.jobs.values()
+            for job in (*self._state.jobs.values(), *filing.unfiled)
             if team in (None, job.team) and (job.runs or not only_if_run)
         ]
-        seen = {job.id for job in live}
-        for count, job in enumerate(live, 1):
+        for count, job in enumerate(in_memory, 1):
             yield account_of(job, now_ms)
             if count % _STRIDE == 0:
                 await asyncio.sleep(0)
-        days = period.days
-        [keys] = await self._read(lambda redis, at: redis.zrangebyscore(f"{at}accounts", days[0], days[-1]))
-        for key in (each.decode() for each in keys):
-            if team in (None, key.partition("/")[0]):
-                async for part in self._scan(f"accounts/{key}"):
-                    for account in _ACCOUNTS.validate_json(b"[%b]" % b",".join(part.values())):
-                        if account.job not in seen:
-                            seen.add(account.job)
-                            yield account
-
-    async def _scan(self, key: str) -> AsyncIterator[dict[bytes, bytes]]:
-        async def part_at(cursor: int) -> tuple[int, dict[bytes, bytes]]:
-            [(after, part)] = await self._read(lambda redis, at: redis.hscan(at + key, cursor, count=_STRIDE))
-            return after, part
-
-        cursor = None
-        while cursor != 0:
-            cursor, part = await part_at(cursor or 0)
-            yield part
+        async for accounts in search.accounts(filing.files, parts, period, team):
+            for account in accounts:
+                if team in (None, account.team) and (account.held or not only_if_run):
+                    yield account
+            await asyncio.sleep(0)
 
 
-def _phase_test(phase: PhaseFilter | None) -> Callable[[Job], bool]:
+def _phase_test(phase: PhaseFilter | None) -> Callable[[Found], bool]:
     match phase:
         case None:
             return lambda _: True
         case "waiting":
-            return lambda job: job.stage in _WAITING
+            return lambda job: isinstance(job, Job) and job.stage in _WAITING
         case "live":
-            return lambda job: job.stage is not Stage.DONE
+            return lambda job: not job.phase.is_final
     return lambda job: job.phase is phase

@@ -13,7 +13,7 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from fabric_jobs.runtime import archive, history
+from fabric_jobs.runtime import archive, checkpoints, history
 from fabric_jobs.runtime.archive import Archive, Stored, segment_of
 from fabric_jobs.runtime.bus import Bus, Outgoing
 from fabric_jobs.storage import Digest, Entry, Missing, Store
@@ -23,6 +23,9 @@ from fabric_schemas.model import Model
 
 CONTENTS_NAME = "backup.json"
 _WRITTEN_AT_ONCE = 500
+_DELETED = "fabric.events._.deleted.operator"
+_NOT_COPIED = (archive.PREFIX, checkpoints.PREFIX, "history")
+"""The first is part of the log. The others are made from it, and may be ahead of its copy."""
 
 Progress = Callable[[str], None]
 
@@ -44,12 +47,14 @@ async def back_up(bus: Bus, target: Store, progress: Progress, *, with_store: bo
         raise BackupError(f"{target.url()} already holds a backup. Name a new folder.")
     if f"{target.url()}/".startswith(f"{bus.archive.store.url()}/"):
         raise BackupError(f"{target.url()} is inside Fabric's own store. Name a folder outside it.")
-    last, position, count = (await bus.extent()).last, 0, 0
-    while position < last and (page := await history.read_page(bus, after=position)):
-        # Numbered afresh, which matters only where an operator has deleted an event.
-        renumbered = [stored._replace(sequence=count + place) for place, stored in enumerate(page, 1)]
-        await asyncio.to_thread(Archive(target).write, segment_of(count + 1), renumbered)
-        position, count = page[-1].sequence, count + len(page)
+    last, count = (await bus.extent()).last, 0
+    while count < last and (page := await history.read_page(bus, after=count)):
+        # Verdicts name events by their sequence, so one that an operator deleted leaves an empty message.
+        segment, found = segment_of(count + 1), {stored.sequence: stored for stored in page}
+        places = range(segment.start, min(segment.stop, page[-1].sequence + 1))
+        messages = [found.get(place) or Stored(place, _DELETED, b"") for place in places]
+        await asyncio.to_thread(Archive(target).write, segment, messages)
+        count = places[-1]
         progress(f"{count:,} events")
     files = await asyncio.to_thread(_copy_store, bus.archive.store, target, progress) if with_store else {}
     contents = Contents(release=version("fabric-jobs"), events=count, files=files)
@@ -119,7 +124,7 @@ def _copy_store(store: Store, target: Store, progress: Progress) -> dict[str, Di
             files[entry.key] = hashing.digest
             progress(f"{len(files):,} of {len(entries):,} files")
 
-    entries = [entry for entry in store.walk() if not entry.key.startswith(f"{archive.PREFIX}/")]
+    entries = [entry for entry in store.walk() if entry.key.partition("/")[0] not in _NOT_COPIED]
     transfer_each(entries, lambda entry: entry.size_bytes, copy)
     target.sync(f"store/{key}" for key in files)
     return dict(sorted(files.items()))

@@ -36,15 +36,19 @@ def team_user(team: str) -> str:
 
 
 def service_permissions(service: ServiceName) -> Permissions:
-    """Read the whole log, and write only under its own name. No service can delete or change a stream."""
-    streams = (subjects.STREAM, subjects.SET_ASIDE_STREAM)
+    """Read the whole log, and write to it only under its own name. None can delete or change a stream.
+
+    Each may come to host the arbiter, which also writes the facts.
+    """
+    streams = (subjects.STREAM, subjects.SET_ASIDE_STREAM, subjects.FACTS_STREAM)
     publish = [
         f"fabric.events.*.*.{service}",
         subjects.set_aside(service),
+        subjects.ALL_FACTS,
         "fabric.ask.>",
         "_INBOX.>",
         *(f"{_API}.STREAM.{call}.{stream}" for call in ("INFO", "CREATE") for stream in streams),
-        f"{_API}.STREAM.MSG.GET.{subjects.STREAM}",
+        *(f"{_API}.STREAM.MSG.GET.{stream}" for stream in (subjects.STREAM, subjects.FACTS_STREAM)),
         f"{_API}.CONSUMER.CREATE.{subjects.STREAM}",
         _FLOW_CONTROL,
     ]
@@ -57,13 +61,14 @@ def service_permissions(service: ServiceName) -> Permissions:
 
 
 def team_permissions(team: str) -> Permissions:
-    """Submit the team's jobs and read the team's events, live or from the log."""
-    events = f"fabric.events.{team}.>"
+    """Submit the team's jobs and read the team's events and facts, live or from their streams."""
+    readable = {subjects.STREAM: f"fabric.events.{team}.>", subjects.FACTS_STREAM: f"fabric.facts.{team}.>"}
     # The server refuses a consumer whose filter differs from the one in this subject.
-    replay = f"{_API}.CONSUMER.CREATE.{subjects.STREAM}.*.{events}"
+    replays = [f"{_API}.CONSUMER.CREATE.{stream}.*.{subject}" for stream, subject in readable.items()]
+    flow_control = [f"$JS.FC.{stream}.>" for stream in readable]
     return {
-        "publish": {"allow": [subjects.requests(team), replay, _FLOW_CONTROL]},
-        "subscribe": {"allow": [events, f"_INBOX.{team_user(team)}.>"]},
+        "publish": {"allow": [subjects.requests(team), *replays, *flow_control]},
+        "subscribe": {"allow": [*readable.values(), f"_INBOX.{team_user(team)}.>"]},
     }
 
 

@@ -1,6 +1,6 @@
 """Answers about waiting jobs. They are worked out when asked, from the rules that admission runs."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from statistics import quantiles
@@ -10,10 +10,11 @@ from fabric_jobs.policy.estimates import HOPELESS, Forecast
 from fabric_jobs.policy.growth import hold_orders, supplier
 from fabric_jobs.policy.obstacles import awaiting, obstacle
 from fabric_jobs.policy.order import Order
-from fabric_jobs.policy.queue import WAITING, Ticket
+from fabric_jobs.policy.queue import WAITING, Lane, Ticket
 from fabric_jobs.policy.remedies import sooner, what_frees
 from fabric_jobs.policy.situation import Indexes, Situation
 from fabric_jobs.state import State
+from fabric_schemas.advice import HELD
 from fabric_schemas.api.jobs import Outlook, StartEstimate
 from fabric_schemas.events import Entry
 from fabric_schemas.reasons import Reason
@@ -29,9 +30,10 @@ _NEEDS_OPERATOR = (
 
 
 class Advisor:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, shared: Indexes | None = None) -> None:
+        """Its own indexes need `observe`. Those that are `shared` it only reads."""
         self._state = state
-        self._indexes = Indexes(state)
+        self._indexes, self._owns_indexes = shared or Indexes(state), shared is None
         self._forecast: tuple[tuple[int, int], Forecast] | None = None
 
     def observe(self, state: State, entry: Entry) -> None:
@@ -49,31 +51,43 @@ class Advisor:
 
             return list(islice(in_order(), offset, offset + limit))
 
-    def reason(self, job: Job, now_ms: int) -> Reason | None:
-        """Why a queued job waits, with the numbers of this moment."""
+    def explain(self, job: Job, now_ms: int) -> tuple[Reason | None, Outlook]:
+        """Why a job waits, if there is anything to add to the log's reason, and what lies ahead of it."""
         with self.at(now_ms) as situation:
-            if ticket := situation.queue.tickets.get(job.id):
-                fresh = self._obstacle(situation, ticket)
-                # Who displaced it is worth more to its owner than that the fleet is full.
-                keep = fresh is None or (isinstance(job.reason, Requeued) and isinstance(fresh, NoRoom))
-                return job.reason if keep else fresh
-            earlier = situation.queue.unfinished_before(job)
-            return awaiting(earlier) if earlier and not job.hold else job.reason
+            ticket = situation.queue.tickets.get(job.id)
+            if ticket is None:
+                return _reason_aside(situation, job), self._outlook_aside(situation, job)
+            found = self._obstacle(situation, ticket)
+            return _worth_telling(job, found), self._outlook(
+                situation, ticket, self._forecast_of(situation), found
+            )
+
+    def prospects(
+        self, jobs: Iterable[Job], now_ms: int
+    ) -> Generator[tuple[Job, Reason | None, StartEstimate | None], None, None]:
+        """The reason and estimate of each. The state holds what is tried out until this ends or is closed."""
+        obstacles: dict[tuple[Lane, int] | str, Reason | None] = {}
+        reserved = self._state.reservations.by_job
+        with self.at(now_ms) as situation:
+            for job in jobs:
+                ticket = situation.queue.tickets.get(job.id)
+                if ticket is None:
+                    yield job, _reason_aside(situation, job), self._outlook_aside(situation, job).estimate
+                    continue
+                # Unless its own past or promise counts, a job meets what those like it meet.
+                is_special = job.runs or job.id in reserved or situation.could_preempt(ticket)
+                like = job.id if is_special else (ticket.lane, ticket.timeout_ms)
+                if like not in obstacles:
+                    obstacles[like] = self._obstacle(situation, ticket)
+                timed = self._timed(situation, ticket, self._forecast_of(situation), obstacles[like])
+                yield job, _worth_telling(job, obstacles[like]), timed.estimate
 
     def estimate(self, job: Job, now_ms: int) -> StartEstimate | None:
-        with self.at(now_ms) as situation:
-            ticket = situation.queue.tickets.get(job.id)
-            if ticket is None:
-                return self._outlook_aside(situation, job).estimate
-            forecast = self._forecast_of(situation)
-            return self._timing(situation, ticket, forecast).estimate
+        ((_, _, estimate),) = self.prospects([job], now_ms)
+        return estimate
 
     def outlook(self, job: Job, now_ms: int) -> Outlook:
-        with self.at(now_ms) as situation:
-            ticket = situation.queue.tickets.get(job.id)
-            if ticket is None:
-                return self._outlook_aside(situation, job)
-            return self._outlook(situation, ticket, self._forecast_of(situation))
+        return self.explain(job, now_ms)[1]
 
     def preview(self, team: str, spec: JobSpec, now_ms: int) -> tuple[Reason | None, Outlook]:
         """What a job would wait for, and until when, if it were submitted now."""
@@ -85,11 +99,14 @@ class Advisor:
                 return awaiting(earlier), self._outlook_aside(situation, job)
             ticket = situation.queue.ticket_for(job, now_ms)
             forecast = Forecast(situation, Order(situation, ticket))
-            return self._obstacle(situation, ticket), self._outlook(situation, ticket, forecast)
+            found = self._obstacle(situation, ticket)
+            return found, self._outlook(situation, ticket, forecast, found)
 
     @contextmanager
     def at(self, now_ms: int) -> Iterator[Situation]:
-        self._indexes.queue.advance(now_ms)
+        # Whoever advances the queue learns which jobs time has moved, and admission must not miss them.
+        if self._owns_indexes:
+            self._indexes.queue.advance(now_ms)
         with self._indexes.at(now_ms) as situation:
             standing = self._state.reservations.by_job.values()
             situation.calendar = Calendar(self._state, (each for each in standing if not each.victims))
@@ -102,6 +119,8 @@ class Advisor:
         return self._forecast[1]
 
     def _obstacle(self, situation: Situation, ticket: Ticket) -> Reason | None:
+        if ticket.job.stage is Stage.NEEDS_MACHINES:
+            return None  # the provisioner gives its reason
         found = obstacle(situation, ticket)
         if found is None and self._state.in_stage[Stage.NEEDS_MACHINES] and not situation.has_room(ticket):
             with situation.trial.aside():
@@ -109,10 +128,9 @@ class Advisor:
                 return obstacle(situation, ticket)
         return found
 
-    def _outlook(self, situation: Situation, ticket: Ticket, forecast: Forecast) -> Outlook:
-        if ticket.job.stage is Stage.NEEDS_MACHINES:
-            return self._supplied(ticket.job, situation.now_ms).model_copy(update={"ahead": 0})
-        reason = self._obstacle(situation, ticket)
+    def _outlook(
+        self, situation: Situation, ticket: Ticket, forecast: Forecast, reason: Reason | None
+    ) -> Outlook:
         timed = self._timed(situation, ticket, forecast, reason)
         if reason is None:
             return timed.model_copy(update={"ahead": 0})
@@ -120,15 +138,12 @@ class Advisor:
         frees, changes = what_frees(situation, ticket, reason), tuple(sooner(situation, ticket))
         return timed.model_copy(update={"ahead": sum(ahead.values()), "frees": frees, "sooner": changes})
 
-    def _timing(self, situation: Situation, ticket: Ticket, forecast: Forecast) -> Outlook:
-        if ticket.job.stage is Stage.NEEDS_MACHINES:
-            return self._supplied(ticket.job, situation.now_ms)
-        return self._timed(situation, ticket, forecast, self._obstacle(situation, ticket))
-
     def _timed(
         self, situation: Situation, ticket: Ticket, forecast: Forecast, reason: Reason | None
     ) -> Outlook:
         job, now_ms = ticket.job, situation.now_ms
+        if job.stage is Stage.NEEDS_MACHINES:
+            return self._supplied(job, now_ms)
         if reason is None and not isinstance(job.reason, QuotaKept):
             if not situation.has_room(ticket) and supplier(situation, ticket, []):
                 return self._supplied(job, now_ms)
@@ -157,13 +172,26 @@ class Advisor:
         if job.stage not in WAITING:
             return Outlook()
         if job.hold:
-            return Outlook(no_estimate="it is held, and nobody can say when it will be released")
+            return HELD
         if earlier := situation.queue.unfinished_before(job):
             awaited = awaiting(earlier)
             names = listing(awaited.jobs, awaited.others)
             return Outlook(no_estimate=f"it joins the queue, with its age, only after {names}")
         ticket = situation.queue.ticket_for(job, situation.now_ms)
         forecast = Forecast(situation, Order(situation, ticket))
-        outlook = self._timing(situation, ticket, forecast)
+        outlook = self._timed(situation, ticket, forecast, self._obstacle(situation, ticket))
         later = outlook.estimate and {name: max(time, job.not_before_ms) for name, time in outlook.estimate}
         return Outlook(estimate=StartEstimate(**later)) if later else outlook
+
+
+def _worth_telling(job: Job, found: Reason | None) -> Reason | None:
+    # Who displaced it is worth more to its owner than that the fleet is full.
+    return None if isinstance(job.reason, Requeued) and isinstance(found, NoRoom) else found
+
+
+def _reason_aside(situation: Situation, job: Job) -> Reason | None:
+    """For a job that is in no lane."""
+    if job.stage is not Stage.QUEUED or job.hold:
+        return None
+    earlier = situation.queue.unfinished_before(job)
+    return awaiting(earlier) if earlier else None

@@ -11,7 +11,7 @@ from fabric_jobs.capacity.fit import is_eligible, replicas_that_fit, slots_on
 from fabric_jobs.capacity.node_state import NodeState
 from fabric_jobs.capacity.search import room_among
 from fabric_jobs.capacity.terms import terms_of
-from fabric_jobs.capacity.topology import Domain, domain_of
+from fabric_jobs.capacity.topology import Domain, domain_of, most_per_node
 from fabric_jobs.policy.entitlements import Shortfall
 from fabric_jobs.state import State
 from fabric_jobs.state.usage import Holding, amount_of
@@ -89,7 +89,7 @@ class _Delaying:
         if both_milli > len(node.free_gpu_milli) * WHOLE_GPU:
             return True
         then, terms = node_at(self.state, node, booking.start_ms), terms_of(claim)[node.shape]
-        taken = list(islice(slots_on(claim, terms, node), spec.replicas)) if not terms.unmet else []
+        taken = list(islice(slots_on(claim, terms, node), most_per_node(spec))) if not terms.unmet else []
         for slot in taken:
             then.take(claim, slot)
         return not taken or replicas_that_fit(booking.claim, then, booking.replicas) < booking.replicas
@@ -126,7 +126,7 @@ def first_opening(
         if node.refusal(spec, job.id, at_ms):
             return None
         domain = domain_of(node, within, ledger.levels) if within else None
-        count = replicas_that_fit(claim, node, spec.replicas)
+        count = replicas_that_fit(claim, node, most_per_node(spec))
         totals[domain] += count - counts.get(node.name, 0)
         counts[node.name] = count
         domains.setdefault(domain, {})[node.name] = node

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fabric_jobs.capacity.topology import is_spread
 from fabric_jobs.policy import draining
 from fabric_jobs.policy.backfill import first_relief
 from fabric_jobs.policy.entitlements import Shortfall
@@ -128,9 +129,9 @@ class Forecast:
 
     def _free(self, ticket: Ticket, pools: frozenset[str], resource: str) -> float:
         """In pieces that a replica could use."""
-        least = ticket.lane.least_milli
+        least, spread = ticket.lane.least_milli, is_spread(ticket.job.spec)
         return sum(
-            width * len(names)
+            (least if spread else width) * len(names)
             for shape, by_width in self._state.ledger.shelves.items()
             if resource == GPU and shape.node.pool in pools
             for width, names in by_width.items()

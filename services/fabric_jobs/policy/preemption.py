@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fabric_jobs.capacity.fit import replicas_that_fit, unmet_labels
 from fabric_jobs.capacity.node_state import NodeState
 from fabric_jobs.capacity.terms import terms_of
+from fabric_jobs.capacity.topology import most_per_node
 from fabric_jobs.policy.backfill import Barred
 from fabric_jobs.policy.fleet import Route
 from fabric_jobs.policy.queue import Ticket
@@ -247,7 +248,7 @@ class Preemptor:
 
     def _cheapest_on(self, node: NodeState, victims: list[Victim]) -> list[Victim]:
         """Those whose going makes room for one more replica. Two greedy orders stand in for every subset."""
-        claim, most = self._job.spec.claim, self._job.spec.replicas
+        claim, most = self._job.spec.claim, most_per_node(self._job.spec)
         before = replicas_that_fit(claim, node, most)
         freed_milli = sum(
             slot.gpu_milli for victim in victims for slot in victim.slots if slot.node == node.name

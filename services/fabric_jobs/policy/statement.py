@@ -1,20 +1,15 @@
 """The policy in words, with the numbers that are in force."""
 
 from collections.abc import Iterator
-from statistics import mean, median
 
 from fabric_jobs.policy import order, queue, shares
-from fabric_jobs.policy.entitlements import Account
-from fabric_jobs.policy.permissions import stated
+from fabric_jobs.policy.figures import estimate_record, team_figures
 from fabric_jobs.policy.preemption import EARNED_BY_WAITING, LONGER_BY
 from fabric_jobs.policy.situation import Situation
-from fabric_jobs.state.history import History
-from fabric_jobs.state.usage import Amounts, amount_of
-from fabric_schemas.api.policy import Entitled, EstimateRecord, Overpromise, PolicyView, Rule
-from fabric_schemas.claim import WHOLE_GPU
+from fabric_jobs.state.usage import amount_of
+from fabric_schemas.api.policy import Overpromise, PolicyView, Rule
 from fabric_schemas.config.policy import Policy
-from fabric_schemas.config.teams import Team
-from fabric_schemas.reasons.admission import GPU, bare_amount, named_amount
+from fabric_schemas.reasons.admission import bare_amount, named_amount
 from fabric_schemas.units import format_duration as span
 
 
@@ -22,9 +17,9 @@ def statement(situation: Situation) -> PolicyView:
     return PolicyView(
         rules=tuple(Rule(name=name, text=text) for name, text in _rules(situation.policy).items()),
         settings=situation.policy,
-        teams=tuple(_entitled(situation)),
+        teams=tuple(team_figures(situation.state, situation.entitlements, situation.now_ms)),
         shortfalls=tuple(_overpromises(situation)),
-        estimates=_record(situation.state.history),
+        estimates=estimate_record(situation.state.history),
     )
 
 
@@ -72,45 +67,6 @@ def _rules(policy: Policy) -> dict[str, str]:
     }
 
 
-def _entitled(situation: Situation) -> Iterator[Entitled]:
-    state, entitlements = situation.state, situation.entitlements
-    recent = {
-        team: state.usage.of(team).recent_milli(situation.now_ms, state.usage.policy.half_life_ms)
-        for team in entitlements.chains
-    }
-    total = sum(recent.values())
-
-    def row(account: Account, *limits: str, department: str | None = None) -> Entitled:
-        return Entitled(
-            name=account.name,
-            department=department,
-            is_department=bool(account.members),
-            weight=account.weight,
-            guaranteed=_listed(account.guaranteed),
-            limits=(*_listed(account.limit), *limits),
-            gpus_held=entitlements.held(account, GPU) / WHOLE_GPU,
-            recent_share=round(sum(recent[team] for team in account.teams) / total, 4) if total else 0,
-        )
-
-    for top in entitlements.top:
-        if top.members:
-            yield row(top)
-        for account in top.members or (top,):
-            team = state.config.teams[account.name]
-            yield row(account, *_further_limits(team), department=team.department)
-
-
-def _further_limits(team: Team) -> Iterator[str]:
-    for priority, quota in team.class_limits.items():
-        yield from (f"{amount} at priority {priority}" for amount in _listed(stated(quota)))
-    if team.budget:
-        yield f"{team.budget.gpu_hours:g} GPU-hours a {team.budget.period}"
-
-
-def _listed(amounts: Amounts) -> tuple[str, ...]:
-    return tuple(named_amount(resource, amount) for resource, amount in amounts.items())
-
-
 def _overpromises(situation: Situation) -> Iterator[Overpromise]:
     for resource in situation.entitlements.promised_resources:
         promised = situation.entitlements.promised_to_others(None, resource)
@@ -121,14 +77,3 @@ def _overpromises(situation: Situation) -> Iterator[Overpromise]:
                 f"have {bare_amount(resource, present)}: guaranteed work may wait until nodes return"
             )
             yield Overpromise(resource=resource, promised=promised, present=present, message=message)
-
-
-def _record(history: History) -> EstimateRecord | None:
-    if not (scores := history.scores):
-        return None
-    return EstimateRecord(
-        estimates=len(scores),
-        in_range_percent=round(100 * mean(score.in_range for score in scores), 1),
-        median_error_factor=round(median(score.error_factor for score in scores), 2),
-        median_width_factor=round(median(score.width_factor for score in scores), 2),
-    )

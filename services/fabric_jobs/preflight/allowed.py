@@ -1,13 +1,15 @@
 """Whether a job may name a registry, git host, bucket or path."""
 
-import os
 import re
 from collections.abc import Iterable
 
 from fabric_jobs.preflight.outcomes import Refused
 from fabric_jobs.storage import is_remote
+from fabric_jobs.storage.locations import real_location
 from fabric_schemas.config.jobs import Allowed
 from fabric_schemas.images import ImageReference
+
+_GIT_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 
 
 class NotAllowed(Refused):
@@ -44,10 +46,6 @@ def default_outputs(store: str, team: str) -> str:
     return f"{store.rstrip('/')}/results/{team}"
 
 
-def real_location(location: str) -> str:
-    return location.rstrip("/") if is_remote(location) else os.path.realpath(location.removeprefix("file://"))
-
-
 def is_under(place: str, entry: str) -> bool:
     """By whole steps: `/data` covers `/data/x`, and not `/database`."""
     return f"{place}/".startswith(f"{entry.rstrip('/')}/")
@@ -59,11 +57,16 @@ def _for_team(entries: Iterable[str] | None, team: str) -> list[str] | None:
 
 def _git_place(url: str) -> str:
     """`host/path`, whichever protocol reaches it."""
-    scheme, _, rest = url.rpartition("://")
+    scheme = _GIT_SCHEME.match(url)
+    rest = url[scheme.end() :] if scheme else url
     if not scheme and "@" in rest:
         rest = rest.replace(":", "/", 1)
     authority, _, path = rest.partition("/")
-    return f"{authority.rpartition('@')[2].lower()}/{path}".rstrip("/").removesuffix(".git")
+    user, _, host = authority.rpartition("@")
+    # After one of these, git may find the host in what looks like a user's name.
+    if re.search(r"[#?\\]" if url.lower().startswith(("http://", "https://")) else r"[%\[]", user):
+        return ""
+    return f"{host.lower()}/{path}".rstrip("/").removesuffix(".git")
 
 
 def _check(place: str, entries: list[str] | None, kind: str) -> None:

@@ -7,9 +7,12 @@ from tempfile import TemporaryDirectory, TemporaryFile
 from typing import NamedTuple
 
 from fabric_jobs.preflight import git
+from fabric_jobs.preflight.git_checkout import check_out_whole
+from fabric_jobs.preflight.git_urls import Permit, permit_nothing
 from fabric_jobs.preflight.looks import Looks
 from fabric_jobs.preflight.outcomes import Refused, Unavailable
 from fabric_jobs.storage import StorageError, Store
+from fabric_jobs.storage.deletions import check_not_being_deleted
 from fabric_jobs.storage.sources import archive_name, pack_folder
 from fabric_jobs.storage.store import chunks_of
 from fabric_schemas.spec import FixedSource
@@ -19,6 +22,8 @@ class Archived(NamedTuple):
     source: FixedSource
     size_bytes: int
     """The least that it takes of a run's scratch."""
+    omissions: tuple[str, ...] = ()
+    """What its user would expect in it and will not find. Of an upload, only the client knows."""
 
 
 class Archives:
@@ -34,7 +39,8 @@ class Archives:
         name = archive_name(self._team, source.digest)
         size_bytes = await self._looks.in_thread(self._store.root, lambda: self._stored_size(name))
         if size_bytes is None:
-            raise Refused(f"team {self._team} has uploaded no such archive: submit the folder again")
+            cause = f"team {self._team} has uploaded no such archive, or it has passed its retention"
+            raise Refused(f"{cause}: submit the folder again")
         return Archived(source, size_bytes)
 
     async def from_folder(self, path: str, exclude: Collection[Path]) -> Archived:
@@ -42,20 +48,27 @@ class Archives:
             path, lambda: self._pack(Path(path), exclude, use_ignore_files=True)
         )
 
-    async def from_git(self, url: str, ref: str) -> Archived:
+    async def from_git(
+        self, url: str, ref: str, *, permit: Permit = permit_nothing, patience_s: float = 60
+    ) -> Archived:
+        """`permit` is asked before any place that the repository names is contacted.
+
+        Submodules and large files get `patience_s`, which should be well inside the time limit of a look.
+        """
         async with self._looks.turn(url):
             commit = await git.resolve_ref(url, ref)
             folder = TemporaryDirectory(prefix="fabric-git-", ignore_cleanup_errors=True)
             try:
-                path = Path(folder.name)
-                await git.check_out(url, commit, path)
+                path = await asyncio.to_thread(Path(folder.name).resolve)
+                omissions = await check_out_whole(url, commit, path, permit, patience_s)
                 # What was committed counts, even if an ignore file lists it.
                 packed = await self._looks.in_thread(
                     folder.name, lambda: self._pack(path, (), use_ignore_files=False)
                 )
             finally:
                 await asyncio.to_thread(folder.cleanup)
-        return Archived(FixedSource(digest=packed.source.digest, git=url, commit=commit), packed.size_bytes)
+        source = FixedSource(digest=packed.source.digest, git=url, commit=commit)
+        return Archived(source, packed.size_bytes, omissions + packed.omissions)
 
     def _pack(self, folder: Path, exclude: Collection[Path], *, use_ignore_files: bool) -> Archived:
         with TemporaryFile() as file:
@@ -67,10 +80,11 @@ class Archives:
                     self._store.write(name, chunks_of(file))
                 except StorageError as error:
                     raise _store_is_down(error) from error
-        return Archived(FixedSource(digest=archive.digest), archive.size_bytes)
+        return Archived(FixedSource(digest=archive.digest), archive.size_bytes, archive.omissions)
 
     def _stored_size(self, name: str) -> int | None:
         try:
+            check_not_being_deleted(self._store, name)
             return self._store.size(name)
         except StorageError as error:
             raise _store_is_down(error) from error

@@ -3,12 +3,13 @@
 from functools import lru_cache
 
 from fabric_jobs.preflight.allowed import default_outputs
+from fabric_jobs.preflight.node_share import CORES, RAM, Resource
 from fabric_schemas.claim import WHOLE_GPU, Claim, Topology
 from fabric_schemas.config import Config
 from fabric_schemas.config.jobs import JobDefaults
 from fabric_schemas.files.job import EARLIER_JOB, JobFile
 from fabric_schemas.files.resources import Gpu
-from fabric_schemas.spec import JobSpec, Mount
+from fabric_schemas.spec import JobSpec, Mount, SubmittersShell
 
 BUILT_IN = JobDefaults.model_validate(
     {
@@ -25,6 +26,12 @@ BUILT_IN = JobDefaults.model_validate(
 
 def defaults_for(config: Config, team: str) -> JobDefaults:
     return _layered(config.defaults, config.teams[team].defaults if team in config.teams else JobDefaults())
+
+
+def unstated(file: JobFile, config: Config, team: str) -> tuple[Resource, ...]:
+    """What neither the job nor the operator has chosen."""
+    layers = file.resources, config.teams[team].defaults, config.defaults
+    return tuple(each for each in (CORES, RAM) if not any(getattr(layer, each.field) for layer in layers))
 
 
 def outputs_root(file: JobFile, config: Config, team: str, store: str) -> str:
@@ -45,10 +52,14 @@ def earlier_job(location: str) -> tuple[str, str] | None:
 def draft(job: str, team: str, file: JobFile, config: Config, store: str) -> JobSpec:
     defaults = defaults_for(config, team)
     fed_by = [found[0] for found in map(earlier_job, file.inputs.values()) if found]
-    topology = file.topology
     return JobSpec.model_validate(
         {
             "command": file.command,
+            "setup": file.setup or (),
+            "workdir": file.workdir,
+            "expand": file.expand,
+            "shell": file.shell and SubmittersShell(host=file.shell.host, env=tuple(file.shell.env.items())),
+            "resume": file.resume,
             "image": file.image or defaults.image,
             "params": dict(sorted(file.params.items())),
             "env": file.env,
@@ -60,9 +71,7 @@ def draft(job: str, team: str, file: JobFile, config: Config, store: str) -> Job
             "outputs": f"{outputs_root(file, config, team, store).rstrip('/')}/{job}",
             "claim": _claim(file, defaults),
             "replicas": file.replicas,
-            "topology": Topology(within=topology.within, prefer=topology.prefer)
-            if topology.within or topology.prefer
-            else None,
+            "topology": _topology(file),
             "pools": file.pools,
             "timeout_ms": file.timeout_ms or defaults.timeout_ms,
             "priority": file.priority or defaults.priority,
@@ -79,6 +88,12 @@ def draft(job: str, team: str, file: JobFile, config: Config, store: str) -> Job
 @lru_cache(maxsize=1024)
 def _layered(fleet: JobDefaults, team: JobDefaults) -> JobDefaults:
     return BUILT_IN.model_copy(update={name: value for name, value in (*fleet, *team) if value is not None})
+
+
+def _topology(file: JobFile) -> Topology | None:
+    within, prefer = file.topology.within, file.topology.prefer
+    spread = file.topology.one_per_node and file.replicas > 1
+    return Topology(within=within, prefer=prefer, one_per_node=spread) if within or prefer or spread else None
 
 
 def _claim(file: JobFile, defaults: JobDefaults) -> Claim:

@@ -5,23 +5,24 @@ from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from fabric_jobs.preflight import allowed, drafting
+from fabric_jobs.preflight import allowed, drafting, node_share, retention
 from fabric_jobs.preflight.archives import Archived, Archives
+from fabric_jobs.preflight.command_advice import advice_on
+from fabric_jobs.preflight.earlier import ended_job
 from fabric_jobs.preflight.feasibility import unknown_team
 from fabric_jobs.preflight.fleet import Fleet
 from fabric_jobs.preflight.looks import Asker, Looks
 from fabric_jobs.preflight.outcomes import Refused, Unavailable
 from fabric_jobs.preflight.registry import Registries, ResolvedImage
 from fabric_jobs.preflight.requirements import Requirements
+from fabric_jobs.preflight.resuming import kept_checkpoint
 from fabric_jobs.preflight.scratch import with_scratch
-from fabric_jobs.runtime.bus import LogUnavailable
 from fabric_jobs.runtime.service import Service, Unanswered
 from fabric_jobs.storage import inputs, is_remote, open_store
 from fabric_jobs.storage.folder import file_errors
-from fabric_schemas import subjects
-from fabric_schemas.events.jobs import Accepted
+from fabric_schemas.events.jobs import Outcome
 from fabric_schemas.files.errors import BadFile
 from fabric_schemas.files.job import JobFile, Source, validate_job
 from fabric_schemas.images import ImageReference
@@ -71,6 +72,11 @@ class Findings:
     """Those that could hold it."""
 
 
+class _Earlier(NamedTuple):
+    spec: JobSpec
+    outcome: Outcome | None
+
+
 async def examine(tools: Tools, request: Request, asker: Asker) -> Findings:
     try:
         file = validate_job(request.file)
@@ -93,6 +99,7 @@ class _Examination:
         self._spec = drafting.draft(request.job, request.team, file, self._config, self._store)
         self._image: ResolvedImage | None = None
         self._staged_bytes: dict[str, int] = {}
+        self._shares: node_share.Shares = {}
 
     async def run(self) -> Findings:
         findings, file = self._findings, self._file
@@ -103,26 +110,33 @@ class _Examination:
             return Findings([problem])
         original = await self._earlier(self._request.rerun_of) if self._request.rerun_of else None
         if original:
-            self._amend(image=original.image)
+            self._amend(image=original.spec.image)
         checks = [
             self._check_input(name, at) for name, at in file.inputs.items() if not drafting.earlier_job(at)
         ]
         checks += [self._follow(job) for job in self._spec.after]
+        if file.resume:
+            checks.append(self._check_checkpoint(file.resume))
         if file.source:
-            checks.append(self._fix_source(file.source, original.source if original else None))
+            checks.append(self._fix_source(file.source, original.spec.source if original else None))
         if self._spec.image:
             checks.append(self._fix_image(ImageReference.parse(self._spec.image)))
         await (asyncio.gather(self._check_outputs(), *checks) if checks else self._check_outputs())
         findings.problems.sort(key=lambda problem: problem.message)
+        findings.notes.sort()
         findings.unavailable.sort(key=lambda reason: reason.subject)
 
         self._check_deadline()
         self._check_hardware()
+        if file.keep_entrypoint:
+            self._keep_entrypoint()
+        findings.notes += advice_on(self._spec)
         # Without all of its parts the spec would fail the dry run for reasons that are already known.
         if not findings.problems and not findings.unavailable:
-            await self._dry_run(findings.pools)
+            await self._rehearse(findings.pools)
         if not findings.problems and not findings.unavailable:
             findings.spec = self._spec
+            findings.notes += [node_share.note_on(self._spec.claim, self._shares)] if self._shares else []
         return findings
 
     def _misaddressed(self) -> Problem | None:
@@ -140,7 +154,8 @@ class _Examination:
         chosen = self._file.resources.scratch_bytes is not None
         self._spec, problem, note = with_scratch(self._spec, self._staged_bytes, chosen=chosen)
         needs = Requirements.of(self._team, self._spec, self._config, self._image)
-        verdict = self._tools.fleet.judge(needs, self._tools.service.now_ms())
+        unstated = drafting.unstated(self._file, self._config, self._team)
+        verdict, self._shares = self._tools.fleet.complete(needs, unstated, self._tools.service.now_ms())
         self._findings.problems += filter(None, (problem, *verdict.problems))
         self._findings.notes += [note] if note else []
         if verdict.unknown:
@@ -155,20 +170,25 @@ class _Examination:
         # Results written inside the folder must not become the next job's source.
         exclude = tuple(Path(at) for at in (self._outputs_root, self._store) if not is_remote(at))
 
+        async def permit(place: str) -> None:
+            if source.git and ":" in place and not place.startswith(("/", "file://")):
+                allowed.check_git(self._config.allowed, self._team, place)
+            else:
+                await self._permitted(place.removeprefix("file://"), lambda: None)
+
         async def look() -> Archived:
             if known:
                 return await archives.uploaded(known)
-            if source.git and ":" in source.git and not source.git.startswith("file://"):
-                allowed.check_git(self._config.allowed, self._team, source.git)
-            else:
-                await self._permitted(str(source.git or source.path).removeprefix("file://"), lambda: None)
+            await permit(str(source.git or source.path))
             if source.git:
-                return await archives.from_git(source.git, source.ref or "HEAD")
+                ref, patience_s = source.ref or "HEAD", looks.timeout_s / 2
+                return await archives.from_git(source.git, ref, permit=permit, patience_s=patience_s)
             return await archives.from_folder(str(source.path), exclude)
 
         subject = f"source {known.digest if known else source.git or source.path}"
         if found := await self._look("bad_source", subject, look, key=(source.ref, known, keep, exclude)):
             self._staged_bytes["the source"] = found.size_bytes
+            self._findings.notes += (*source.omissions, *found.omissions)
             self._amend(source=found.source)
 
     async def _fix_image(self, image: ImageReference) -> None:
@@ -182,12 +202,29 @@ class _Examination:
             size_bytes = max(variant.size_bytes for variant in found.variants)
             self._amend(image=f"{image.name}@{found.digest}", image_bytes=size_bytes)
 
+    def _keep_entrypoint(self) -> None:
+        builds = self._image.variants if self._image else ()
+        entrypoints = {build.entrypoint for build in builds if self._spec.claim.arch in (None, build.arch)}
+        if len(entrypoints) == 1:
+            self._amend(entrypoint=entrypoints.pop())
+        elif entrypoints or not self._spec.image:
+            fix = (
+                "its image has one for each architecture: set runtime.arch" if builds else "it has no `image`"
+            )
+            message = f"`keep_entrypoint` is set, and {fix}"
+            self._findings.problems.append(Problem(code="bad_image", message=message))
+
+    async def _check_checkpoint(self, job: str) -> None:
+        look = partial(kept_checkpoint, self._tools.service, self._team, job)
+        await self._look("no_checkpoint", f"the checkpoint of job {job}", look)
+
     async def _check_input(self, name: str, location: str) -> None:
         # A path is linked into the run and not copied, so only its presence matters.
-        call = partial(inputs.measure if is_remote(location) else _present, location)
+        call = partial(inputs.survey if is_remote(location) else _present, location)
         look = partial(self._permitted, location, call)
-        if size_bytes := await self._look("bad_input", f"input {name} ({location})", look):
-            self._staged_bytes[f"input {name}"] = size_bytes
+        if found := await self._look("bad_input", f"input {name} ({location})", look):
+            self._staged_bytes[f"input {name}"] = found.size_bytes
+            self._findings.notes += (f"in input {name}, {note}" for note in found.notes)
 
     async def _check_outputs(self) -> None:
         root = self._outputs_root
@@ -213,43 +250,53 @@ class _Examination:
         earlier = await self._earlier(job)
         if earlier is None:
             return
-        if (outcome := self._state.outcome(job)) not in (None, "succeeded"):
+        if (outcome := earlier.outcome or self._state.outcome(job)) not in (None, "succeeded"):
             message = f"job {job} has ended as {outcome}, so a job that comes after it can never start"
             self._findings.problems.append(Problem(code="bad_dependency", message=message))
+        elif outcome and self._config.retention.results_ms is not None:
+            check = partial(retention.check_results_kept, self._store, earlier.spec.outputs)
+            look = partial(self._tools.looks.in_thread, self._store, check)
+            await self._look("bad_dependency", f"the results of job {job}", look)
         named = {
-            name: f"{earlier.outputs}/outputs/{found[1]}"
+            name: f"{earlier.spec.outputs}/outputs/{found[1]}"
             for name, location in self._file.inputs.items()
             if (found := drafting.earlier_job(location)) and found[0] == job
         }
         self._amend(
-            inputs=(named or {job: f"{earlier.outputs}/outputs/"})
+            inputs=(named or {job: f"{earlier.spec.outputs}/outputs/"})
             | {name: location for name, location in self._spec.inputs.items() if name not in named}
         )
 
-    async def _earlier(self, job: str) -> JobSpec | None:
-        async def look() -> JobSpec:
+    async def _earlier(self, job: str) -> _Earlier | None:
+        async def look() -> _Earlier:
             # Only an earlier job will do, which also rules out a cycle.
             before = self._request.sequence or self._state.sequence + 1
             while (live := self._state.jobs.get(job)) and live.team == self._team and live.sequence < before:
                 if live.accepted:
-                    return live.accepted
+                    return _Earlier(live.accepted, None)
                 if live.stage is not Stage.CHECKING:
                     break
                 await asyncio.sleep(_EARLIER_JOB_POLL_S)
-            if self._state.outcome(job):
-                try:
-                    async for entry in self._tools.service.read_newest(
-                        subjects.job_events(self._team, job, "preflight")
-                    ):
-                        if isinstance(entry.event, Accepted):
-                            return entry.event.spec
-                except LogUnavailable as error:
-                    raise Unavailable(str(error)) from error
+            if (ended := await ended_job(self._tools.service, self._team, job)) and ended.spec:
+                return _Earlier(ended.spec, ended.outcome)
             raise Refused(f"team {self._team} has no earlier job with this id that was accepted")
 
         return await self._look("bad_dependency", f"job {job}", look, key=self._request.job)
 
-    async def _dry_run(self, pools: tuple[str, ...]) -> None:
+    async def _rehearse(self, pools: tuple[str, ...]) -> None:
+        """Only a dry run knows a namespace's quota and limit range, and a default gives way to those."""
+        answer = await self._dry_run(pools)
+        while answer and any(problem.code == "kubernetes_refuses" for problem in answer.problems):
+            if (smaller := node_share.halved(self._shares)) == self._shares:
+                break
+            self._shares = smaller
+            self._amend(claim=node_share.with_shares(self._spec.claim, smaller))
+            answer = await self._dry_run(pools)
+        if answer:
+            self._findings.problems += answer.problems
+            self._findings.notes += answer.notes
+
+    async def _dry_run(self, pools: tuple[str, ...]) -> DryRunAnswer | None:
         async def look() -> DryRunAnswer:
             question = DryRunQuestion(job=self._request.job, team=self._team, spec=self._spec, pools=pools)
             try:
@@ -265,17 +312,14 @@ class _Examination:
         # The jobs of a sweep differ only in values that no back end judges.
         shape = self._spec.model_dump_json(exclude={"outputs", "params", "deadline_ms"})
         key = (hash(shape), pools, self._outputs_root)
-        if answer := await self._look(
-            "dry_run", "the executor's dry run", look, key=key, trust_s=_TRUST_DRY_RUN_S
-        ):
-            self._findings.problems += answer.problems
-            self._findings.notes += answer.notes
+        return await self._look("dry_run", "the executor's dry run", look, key=key, trust_s=_TRUST_DRY_RUN_S)
 
     async def _permitted(self, location: str, call: Callable[[], T]) -> T:
         """Touch a location that the job names only once it is known to be allowed."""
 
         def guarded() -> T:
             allowed.check_location(self._config.allowed, self._team, location, self._store)
+            retention.check_not_expiring(self._store, location)
             return call()
 
         return await self._tools.looks.in_thread(location, guarded)
@@ -308,7 +352,7 @@ class _Examination:
         self._spec = self._spec.model_copy(update=fields)
 
 
-def _present(path: str) -> int:
+def _present(path: str) -> inputs.Survey:
     with file_errors(path):
         Path(path).stat()
-    return 0
+    return inputs.Survey(size_bytes=0)

@@ -5,15 +5,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from fabric_jobs.capacity.supply import Supply
-from fabric_jobs.capacity.terms import version_of
-from fabric_jobs.capacity.topology import level_names
+from fabric_jobs.capacity.terms import is_wanted_model, version_of
+from fabric_jobs.capacity.topology import is_spread, level_names
 from fabric_jobs.policy.permissions import closed_pools, never_allowed
-from fabric_jobs.preflight import shortfalls
+from fabric_jobs.preflight import gpu_models, shortfalls
 from fabric_jobs.preflight.requirements import Requirements
 from fabric_jobs.preflight.shortfalls import Shortfall
 from fabric_jobs.preflight.survey import Kind, Stock
-from fabric_schemas.claim import Claim
+from fabric_schemas.claim import Claim, Topology
 from fabric_schemas.config import Config
+from fabric_schemas.config.pools import HOST
 from fabric_schemas.files.errors import closest
 from fabric_schemas.node import Node
 from fabric_schemas.problems import Problem
@@ -38,7 +39,7 @@ def judge(
         return Verdict(needs, (problem,))
     needs = _respelt(needs, config, stocks)
     refusals = tuple(never_allowed(config, needs.team, needs.as_spec()))
-    if misnamed := tuple(_misnamed(needs, config, stocks)):
+    if misnamed := (*_misnamed(needs, config, stocks), *_contradictions(needs)):
         return Verdict(needs, refusals + misnamed)
     asked = [stock for name, stock in stocks.items() if name in needs.pools or not needs.pools]
     if not any(stock.kinds or stock.pool.machine or stock.pool.grow for stock in asked):
@@ -47,7 +48,9 @@ def judge(
     lacks = {stock.pool.name: trial.lacks(stock) for stock in asked}
     if pools := trial.pools(lacks):
         return Verdict(trial.confined(asked, pools), refusals, pools)
-    return Verdict(needs, (*refusals, Problem(code="no_pool_fits", message=_explain(lacks))))
+    return Verdict(
+        needs, (*refusals, Problem(code="no_pool_fits", message=_explain(lacks, needs.claim, stocks)))
+    )
 
 
 def unknown_team(config: Config, team: str) -> Problem | None:
@@ -85,7 +88,9 @@ class _Trial:
             return [Shortfall(f"cannot grow for it: {'; '.join(objections)}")]
         room = self._room[name] = shortfalls.room(self._needs, suitable, self._levels)
         most = max(room.values(), default=0)
-        return [] if most >= self._needs.replicas else [shortfalls.of_gang(self._needs, most)]
+        if most >= self._needs.replicas:
+            return []
+        return [shortfalls.of_gang(self._needs, most, suitable, self._levels)]
 
     def pools(self, lacks: Mapping[str, list[Shortfall]]) -> tuple[str, ...]:
         # A gang may span fixed pools that are each too small for it.
@@ -128,10 +133,14 @@ def _like(suitable: list[Node], claim: Claim) -> Claim:
     return claim.model_copy(update={"arch": arch, "cuda": (claim.gpu_count and oldest) or claim.cuda})
 
 
-def _explain(lacks: Mapping[str, list[Shortfall]]) -> str:
+def _explain(lacks: Mapping[str, list[Shortfall]], claim: Claim, stocks: Mapping[str, Stock]) -> str:
     nearest, *others = sorted(lacks, key=lambda name: shortfalls.distance(lacks[name]))
     said = {name: _and(each.lack for each in found) for name, found in lacks.items()}
-    text = f"no pool could ever hold this job. The closest is {nearest}, which {said[nearest]}."
+    text, cards = "no pool could ever hold this job.", gpu_models.cards_of(stocks.values())
+    unknown = claim.gpu_models and not any(is_wanted_model(claim, card) for card in cards)
+    if unknown or any(each.constraint == "gpu_model" for each in lacks[nearest]):
+        text += f" {gpu_models.beside_the_fleets(claim, cards)}"
+    text += f" The closest is {nearest}, which {said[nearest]}."
     if all(each.change for each in lacks[nearest]):
         text += f" To run there, {_and(str(each.change) for each in lacks[nearest])}."
     text += "".join(f" Pool {name} {said[name]}." for name in others[:_OTHER_POOLS_NAMED])
@@ -149,12 +158,14 @@ def _respelt(needs: Requirements, config: Config, stocks: Mapping[str, Stock]) -
         priority=spelt(needs.priority, config.policy.classes),
         pools=tuple(dict.fromkeys(spelt(pool, stocks) for pool in needs.pools)),
         topology=topology
-        and topology.model_copy(update={key: spelt(level, levels) for key, level in topology if level}),
+        and topology.model_copy(
+            update={key: spelt(level, levels) for key, level in _levels(topology).items()}
+        ),
     )
 
 
 def _misnamed(needs: Requirements, config: Config, stocks: Mapping[str, Stock]) -> Iterator[Problem]:
-    levels = [level for _, level in needs.topology or () if level]
+    levels = list(_levels(needs.topology).values())
     for kind, names, known in (
         ("pool", needs.pools if stocks else (), list(stocks)),
         ("level", levels, level_names(config.topology)),
@@ -163,6 +174,20 @@ def _misnamed(needs: Requirements, config: Config, stocks: Mapping[str, Stock]) 
             if name not in known:
                 advice = _did_you_mean(name, known) or f"the {kind}s are {', '.join(known)}"
                 yield Problem(code=f"unknown_{kind}", message=f"there is no {kind} '{name}'; {advice}")
+
+
+def _levels(topology: Topology | None) -> dict[str, str]:
+    named = {"within": topology.within, "prefer": topology.prefer} if topology else {}
+    return {key: level for key, level in named.items() if level}
+
+
+def _contradictions(needs: Requirements) -> Iterator[Problem]:
+    if needs.topology and needs.topology.within == HOST and is_spread(needs.as_spec()):
+        message = (
+            f"topology asks for its {needs.replicas} replicas on one host, and for one on each node: "
+            "drop `within: host` or `one_per_node`"
+        )
+        yield Problem(code="bad_value", message=message)
 
 
 def _did_you_mean(word: str, known: Iterable[str]) -> str | None:

@@ -1,14 +1,25 @@
 """Verdicts on jobs, remembered until the fleet's shape or its rules change."""
 
+from typing import NamedTuple
+
 from fabric_jobs.capacity.supply import Supply
+from fabric_jobs.preflight import gpu_models
 from fabric_jobs.preflight.feasibility import Verdict, judge
+from fabric_jobs.preflight.node_share import NodeShares, Resource, Shares, has_a_share, with_shares
 from fabric_jobs.preflight.requirements import Requirements
 from fabric_jobs.preflight.survey import Stock, Survey
 from fabric_jobs.state import State
 from fabric_schemas.config import Config
+from fabric_schemas.node import OutsideUse
 from fabric_schemas.units import MINUTE_MS
 
 _REMEMBERED = 4096
+
+
+class Completed(NamedTuple):
+    verdict: Verdict
+    shares: Shares
+    """What its claim was given in place of the built-in defaults."""
 
 
 class Fleet:
@@ -23,6 +34,9 @@ class Fleet:
         self._revision = 0
         self._stocks: dict[str, Stock] = {}
         self._verdicts: dict[Requirements, Verdict] = {}
+        self._completed: dict[tuple[Requirements, tuple[Resource, ...]], Completed] = {}
+        self._outside: dict[str, OutsideUse] = {}
+        self._shares: NodeShares | None = None
         self._minute = 0
 
     @property
@@ -32,14 +46,38 @@ class Fleet:
         return self._revision
 
     def judge(self, needs: Requirements, now_ms: int) -> Verdict:
-        self._refresh()
-        # What a cloud can supply also depends on the time, as reservations end.
-        if self._minute != now_ms // MINUTE_MS or len(self._verdicts) >= _REMEMBERED:
-            self._minute, self._verdicts = now_ms // MINUTE_MS, {}
+        self._drop_stale(now_ms)
         if (verdict := self._verdicts.get(needs)) is None:
             config, supply = self._rules
             verdict = self._verdicts[needs] = judge(needs, config, self._stocks, supply, now_ms)
         return verdict
+
+    def complete(self, needs: Requirements, unstated: tuple[Resource, ...], now_ms: int) -> Completed:
+        """Judge a new job, and fill in what depends on the fleet: its GPU models, and its share of a node."""
+        self._drop_stale(now_ms)
+        if (known := self._completed.get((needs, unstated))) is None:
+            known = self._completed[needs, unstated] = self._complete(needs, unstated, now_ms)
+        return known
+
+    def _complete(self, needs: Requirements, unstated: tuple[Resource, ...], now_ms: int) -> Completed:
+        if needs.claim.gpu_models:
+            cards = gpu_models.cards_of(self._stocks.values())
+            needs = needs._replace(claim=gpu_models.resolved(needs.claim, cards))
+        least = self.judge(needs, now_ms)
+        if least.problems or least.unknown or not unstated or not has_a_share(needs.claim):
+            return Completed(least, {})
+        self._shares = self._shares or NodeShares(self._rules[0], self._stocks, self._outside)
+        shares = self._shares.of(least.needs, least.pools, unstated)
+        verdict = self.judge(needs._replace(claim=with_shares(needs.claim, shares)), now_ms)
+        if verdict.problems:
+            return Completed(least, {resource: resource.least for resource in unstated})
+        return Completed(verdict, shares)
+
+    def _drop_stale(self, now_ms: int) -> None:
+        self._refresh()
+        # What a cloud can supply also depends on the time, as reservations end.
+        if self._minute != now_ms // MINUTE_MS or len(self._verdicts) + len(self._completed) >= _REMEMBERED:
+            self._minute, self._verdicts, self._completed = now_ms // MINUTE_MS, {}, {}
 
     @property
     def _rules(self) -> tuple[Config, Supply]:
@@ -55,6 +93,8 @@ class Fleet:
             self._survey = Survey(config)
         reported = self._survey.reported(ledger.nodes.values())
         outline = config, supply, [(node.name, node.shape.node, node.node.labels) for node in reported]
+        if outline != self._outline or ledger.outside != self._outside:
+            self._outside, self._shares, self._completed = dict(ledger.outside), None, {}
         if outline != self._outline:
             self._outline, self._revision, self._verdicts = outline, self._revision + 1, {}
             self._stocks = {stock.pool.name: stock for stock in self._survey.stocks(reported, supply)}

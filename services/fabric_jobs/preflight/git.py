@@ -22,15 +22,27 @@ _ENVIRONMENT = {
     # Not `ext::`, which runs a command.
     "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh",
     "GIT_LFS_SKIP_SMUDGE": "1",
+    "GIT_ATTR_NOSYSTEM": "1",
     "LC_ALL": "C",
 }
+# A commit gives the same files whatever the settings of the account that preflight runs as.
+_CHECKOUT_SETTINGS = (
+    "core.autocrlf=false",
+    "core.eol=lf",
+    "core.symlinks=true",
+    f"core.attributesFile={os.devnull}",
+    f"core.hooksPath={os.devnull}",
+    "filter.lfs.process=",
+    "filter.lfs.smudge=",
+    "filter.lfs.required=false",
+)
 
 
 async def resolve_ref(url: str, ref: str) -> str:
     """The commit that a branch, tag or whole commit id names."""
     if _COMMIT.fullmatch(ref.lower()):
         return ref.lower()
-    listing = (line.partition("\t") for line in (await _git("ls-remote", "--", url)).splitlines())
+    listing = (line.partition("\t") for line in (await run_git("ls-remote", "--", url)).splitlines())
     commits = {name: commit for commit, _, name in listing}
     # An annotated tag is an object of its own, and `^{}` is the commit under it.
     names = [name for name in (ref, f"refs/heads/{ref}", f"refs/tags/{ref}") if name in commits]
@@ -42,26 +54,40 @@ async def resolve_ref(url: str, ref: str) -> str:
     if _SHORT_COMMIT.fullmatch(ref):
         raise Refused(f"it has no branch or tag '{ref}'; to name a commit, give all 40 digits")
     known = [name.split("/", 2)[2] for name in commits if name.startswith(("refs/heads/", "refs/tags/"))]
-    match = closest(ref, known)
+    match = closest(ref, [name for name in known if name.isprintable()])
     raise Refused(f"it has no branch or tag '{ref}'" + (f"; did you mean '{match}'?" if match else ""))
 
 
 async def check_out(url: str, commit: str, folder: Path) -> None:
     """Put one commit's files in an empty folder, without history or submodules."""
-    await _git("init", "--quiet", "--template=", str(folder))
-    await _git("-C", str(folder), "fetch", "--quiet", "--depth=1", "--no-tags", "--", url, commit)
-    await _git(
-        "-C", str(folder), "-c", "core.autocrlf=false", "checkout", "--quiet", "--detach", "FETCH_HEAD"
-    )
+    await run_git("init", "--quiet", "--template=", str(folder))
+    await run_git("-C", str(folder), "fetch", "--quiet", "--depth=1", "--no-tags", "--", url, commit)
+    settings = (word for setting in _CHECKOUT_SETTINGS for word in ("-c", setting))
+    await run_git("-C", str(folder), *settings, "checkout", "--quiet", "--detach", "FETCH_HEAD")
 
 
-async def _git(*arguments: str) -> str:
+async def committed_settings(folder: Path, name: str) -> dict[str, str]:
+    """The settings in a checkout's own file, such as .gitmodules, and none from files that it includes."""
+    file = folder / name
+    if file.is_symlink() or not file.is_file():
+        return {}
+    listing = await run_git("config", "--no-includes", "--file", str(file), "--list", "-z")
+    return {key: value for key, _, value in (item.partition("\n") for item in listing.split("\0")[:-1])}
+
+
+class GitRefused(Refused):
+    def __init__(self, cause: str, stderr: str = "") -> None:
+        super().__init__(cause)
+        self.stderr = stderr
+
+
+async def run_git(*arguments: str, stdin: str = "") -> str:
     try:
         process = await asyncio.create_subprocess_exec(
             "git",
             *arguments,
             env=os.environ | _ENVIRONMENT,
-            stdin=asyncio.subprocess.DEVNULL,
+            stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.PIPE,
             # With no terminal ssh cannot prompt, and git's helpers can be ended along with it.
@@ -70,16 +96,16 @@ async def _git(*arguments: str) -> str:
     except FileNotFoundError:
         raise Unavailable("git is not installed where preflight runs") from None
     try:
-        output, errors = await process.communicate()
+        output, errors = await process.communicate(os.fsencode(stdin))
     except asyncio.CancelledError:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         await process.wait()
         raise
     if process.returncode == 0:
-        return output.decode(errors="replace")
+        return os.fsdecode(output)
     text = errors.decode(errors="replace").strip()
     cause = text.partition("\n")[0].removeprefix("fatal: ") or f"git exited with {process.returncode}"
     if _TRANSIENT.search(text):
         raise Unavailable(cause)
-    raise Refused("it has no such commit" if "not our ref" in text else cause)
+    raise GitRefused("it has no such commit" if "not our ref" in text else cause, text)

@@ -51,7 +51,7 @@ class Looks:
     """A look that began after a job arrived is as good as the job's own, so a sweep costs one of each."""
 
     def __init__(self, timeout_s: float) -> None:
-        self._timeout_s = timeout_s
+        self.timeout_s = timeout_s
         self._looks: OrderedDict[Hashable, _Look] = OrderedDict()
         self._running: set[asyncio.Future[Any]] = set()
         self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
@@ -116,10 +116,10 @@ class Looks:
 
     async def _bounded(self, look: Callable[[], Awaitable[T]]) -> T:
         try:
-            async with asyncio.timeout(self._timeout_s):
+            async with asyncio.timeout(self.timeout_s):
                 return await look()
         except TimeoutError:
-            raise Unavailable(f"no answer in {format_duration(int(self._timeout_s * SECOND_MS))}") from None
+            raise Unavailable(f"no answer in {format_duration(int(self.timeout_s * SECOND_MS))}") from None
 
     def _finished(self, task: asyncio.Future[Any]) -> None:
         self._running.discard(task)

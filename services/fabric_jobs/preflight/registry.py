@@ -38,6 +38,7 @@ class Variant:
     env: dict[str, str]
     size_bytes: int
     """Its layers, compressed."""
+    entrypoint: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class _Manifest(BaseModel):
 
 class _Container(BaseModel):
     env: list[str] | None = Field(None, alias="Env")
+    entrypoint: list[str] | None = Field(None, alias="Entrypoint")
 
 
 class _ImageConfig(_Platform):
@@ -158,7 +160,8 @@ class _Session:
             return None
         pairs = (entry.partition("=") for entry in (config.config and config.config.env) or [])
         env = {name: value for name, _, value in pairs}
-        return Variant(config.architecture, env, sum(layer.size for layer in manifest.layers))
+        entrypoint = tuple((config.config and config.config.entrypoint) or ())
+        return Variant(config.architecture, env, sum(layer.size for layer in manifest.layers), entrypoint)
 
     async def _get(self, kind: str, name: str) -> bytes:
         url = self._base.join(f"{kind}/{name}")

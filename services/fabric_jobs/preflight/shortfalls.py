@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from fabric_jobs.capacity.fit import replicas_that_fit, unmet_labels
 from fabric_jobs.capacity.terms import terms_of
-from fabric_jobs.capacity.topology import domain_of
+from fabric_jobs.capacity.topology import domain_of, is_spread, most_per_node
 from fabric_jobs.preflight.requirements import Requirements
 from fabric_jobs.preflight.survey import Kind
-from fabric_schemas.claim import Claim
+from fabric_schemas.claim import Claim, Topology
 from fabric_schemas.config.pools import Level
 from fabric_schemas.units import GIB, MIB, format_cpu, format_gpu
 from fabric_schemas.unmet import Unmet
@@ -24,6 +24,7 @@ class Shortfall(NamedTuple):
     """To the job."""
     distance: float = 1
     """The part of what was asked that is missing."""
+    constraint: str = ""
 
 
 def distance(shortfalls: Sequence[Shortfall]) -> float:
@@ -45,8 +46,9 @@ def room(needs: Requirements, kinds: Sequence[Kind], levels: Sequence[Level]) ->
     """How many replicas fit in each domain that the job could stand in."""
     within = needs.topology.within if needs.topology and needs.replicas > 1 else None
     claim, counts = needs.claim.model_copy(update={"node_labels": ()}), Counter[object]()
+    per_node = most_per_node(needs.as_spec())
     for kind in kinds:
-        each = replicas_that_fit(claim, kind.idle, needs.replicas)
+        each = replicas_that_fit(claim, kind.idle, per_node)
         if not within and not needs.claim.node_labels:
             counts[()] += each * len(kind.members)
             continue
@@ -57,12 +59,16 @@ def room(needs: Requirements, kinds: Sequence[Kind], levels: Sequence[Level]) ->
     return counts
 
 
-def of_gang(needs: Requirements, most: int) -> Shortfall:
+def of_gang(needs: Requirements, most: int, kinds: Sequence[Kind], levels: Sequence[Level]) -> Shortfall:
     within = needs.topology and needs.topology.within
     lack = f"holds at most {most} of the {needs.replicas} replicas" + (f" in one {within}" if within else "")
     if not most:
         return Shortfall(f"has no node in any {within}", "drop topology.within")
     change = f"set replicas to {most} or fewer" + (", or widen topology.within" if within else "")
+    if is_spread(needs.as_spec()):
+        lack += " (one on each node)"
+        packed = room(needs._replace(topology=Topology(within=within)), kinds, levels)
+        change += ", or drop topology.one_per_node" if max(packed.values()) >= needs.replicas else ""
     return Shortfall(lack, change, 1 - most / needs.replicas)
 
 
@@ -70,7 +76,7 @@ def _shortfall(unmet: Unmet, claim: Claim) -> Shortfall:
     need, have = unmet.need, unmet.have
     if not (isinstance(need, int) and isinstance(have, int)):
         change = _CHANGES.get(unmet.constraint)
-        return Shortfall(unmet.message, change and change.format(have=have))
+        return Shortfall(unmet.message, change and change.format(have=have), constraint=unmet.constraint)
     if not have:
         unstated = unmet.constraint == "gpu_memory"
         lack = "does not state its GPUs' memory" if unstated else unmet.message

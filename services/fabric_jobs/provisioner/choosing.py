@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from fabric_jobs.capacity.needs import Bin, Need
 from fabric_jobs.capacity.offers import Offer
+from fabric_jobs.capacity.topology import is_spread
 from fabric_jobs.provisioner.packing import cheapest
 from fabric_jobs.provisioner.progress import machines_of, missing_replicas
 from fabric_jobs.state import State
@@ -209,7 +210,7 @@ class Choice:
         options = []
         for site in dict.fromkeys(map(_site, need.per_machine)):
             replicas = missing_replicas(self._state, job) if site == home else job.spec.replicas
-            spare = self._spare_for(job, site, replicas)
+            spare = self._spare_for(job, site, replicas, own if site == home else ())
             left = replicas - sum(spare.values())
             on_sale = [offer for offer in self.on_sale if _site(offer) == site]
             bins = cheapest({need: left}, on_sale, self.budget) if left else []
@@ -227,7 +228,7 @@ class Choice:
         self._assign(job, plan + self._buy_together(bins))
         return True
 
-    def _spare_for(self, job: Job, site: Hashable, replicas: int) -> dict[str, int]:
+    def _spare_for(self, job: Job, site: Hashable, replicas: int, kept: Sequence[Machine]) -> dict[str, int]:
         """How many of its replicas could go on machines that are coming or idle."""
         if job.spec.topology and job.spec.topology.within == HOST:
             return {}
@@ -238,8 +239,11 @@ class Choice:
             for name, each in self.idle.items()
             if each.key in offers and each.is_usable and (each.ends_ms is None or until_ms <= each.ends_ms)
         }
+        candidates |= self._coming
+        for machine in kept if is_spread(job.spec) else ():
+            candidates.pop(machine.name, None)
         spare = {}
-        for name, planned in (candidates | self._coming).items():
+        for name, planned in candidates.items():
             if replicas and _site(planned.offer) == site and (count := planned.copy().add(need, replicas)):
                 spare[name] = count
                 replicas -= count

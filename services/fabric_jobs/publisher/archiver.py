@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+from datetime import datetime
 
 from prometheus_client import Counter
+from pydantic_core import from_json
 
 from fabric_jobs.runtime import history
 from fabric_jobs.runtime.archive import Stored, segment_of
@@ -11,7 +13,6 @@ from fabric_jobs.runtime.bus import LogUnavailable
 from fabric_jobs.runtime.service import Service
 from fabric_jobs.storage import Refused, StorageError
 from fabric_schemas import subjects
-from fabric_schemas.events.envelope import UnreadableEventError, decode
 
 FAILURES = Counter("fabric_archive_failures", "Attempts to archive old events that failed.")
 
@@ -23,22 +24,25 @@ async def keep_archiving(service: Service, after_ms: int) -> None:
         try:
             while await archive_oldest(service, service.now_ms() - after_ms):
                 pass
+            service.troubles.pop("archive", None)
         except (StorageError, LogUnavailable) as error:
             FAILURES.inc()
             service.log.warning("archive_failed", error=str(error))
+            service.troubles["archive"] = f"it cannot archive old events, so the log grows: {error}"
         await asyncio.sleep(min(_LONGEST_PAUSE_S, 1 + after_ms / 1000))
 
 
 async def archive_oldest(service: Service, before_ms: int) -> bool:
-    """Archive the stream's first segment, if all of it is older than `before_ms` and than every live job."""
+    """Archive the stream's first segment, if all of it is older than `before_ms` and has its verdict."""
     bus, state = service.bus, service.state
     segment = segment_of(max(1, (await bus.extent()).first))
-    oldest_live = next(iter(state.jobs.values()), None)
-    if segment.stop > (oldest_live.sequence if oldest_live else state.sequence):
+    if segment.stop > state.sequence:
         return False
     if _time_ms(await history.fetch(bus, segment[-1])) > before_ms:
         return False
     page = await history.read_page(bus, after=segment.start - 1)
+    if not page or page[-1].sequence < segment[-1]:
+        raise LogUnavailable("a server that is behind gave only a part of the oldest events")
     messages = {stored.sequence: stored for stored in page if stored.sequence in segment}
     archive = bus.archive
     if await asyncio.to_thread(archive.store.size, archive.key(segment)) is None:
@@ -54,7 +58,7 @@ async def archive_oldest(service: Service, before_ms: int) -> bool:
 
 
 def _time_ms(stored: Stored | None) -> int:
-    with contextlib.suppress(UnreadableEventError):
-        if stored and (entry := decode(stored.payload, stored.sequence)):
-            return entry.time_ms
+    with contextlib.suppress(ValueError, TypeError, KeyError):
+        if stored:
+            return round(datetime.fromisoformat(from_json(stored.payload)["time"]).timestamp() * 1000)
     return 0

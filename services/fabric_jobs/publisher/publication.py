@@ -3,15 +3,17 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
-from fabric_jobs.storage import Corrupt, Refused, Store
+from fabric_jobs.storage import Corrupt, Refused, Store, trees
+from fabric_jobs.storage.folder import Folder
 from fabric_jobs.storage.layout import Replica
 from fabric_jobs.storage.parallel import transfer_each
 from fabric_jobs.storage.results import read_manifest
-from fabric_jobs.storage.staging import digest, read_receipt
+from fabric_jobs.storage.staging import read_receipt
 from fabric_jobs.storage.store import digest_of, verified
-from fabric_schemas.manifest import MANIFEST_NAME, File, Manifest, Skipped, log_path
+from fabric_schemas.manifest import MANIFEST_NAME, File, Manifest, Skipped, Subfolder, log_path
 
 
 class NotStagedError(Exception):
@@ -51,7 +53,16 @@ def publish(publication: Publication, staging: Store, results: Store, check: Cal
     uses_staging = not all(run.left_nothing for run in publication.runs)
     if uses_staging and (done := _already_published(publication, results)):
         return done
-    manifest, copies = _plan(publication, staging)
+    manifest, copies = _plan(publication, staging, results)
+    files, folders = manifest.everything, manifest.folders or ()
+    if (
+        any(each.link_to for each in files) or any(each.link_to for each in folders)
+    ) and trees.can_hold_links(results):
+        copies = [item for item in copies if not item.file.link_to]
+    else:
+        # A link to a file becomes a copy, and only the manifest has those to folders.
+        files = tuple(file.model_copy(update={"link_to": None}) if file.link_to else file for file in files)
+        folders = tuple(folder for folder in folders if not folder.link_to)
     present = {}
     with suppress(Refused):  # credentials that may not list can still publish
         present = dict(results.walk()) if copies else {}
@@ -63,21 +74,23 @@ def publish(publication: Publication, staging: Store, results: Store, check: Cal
             yield chunk
 
     def copy(item: _Copy) -> None:
-        file, expected = item.file, digest(item.file)
-        if present.get(file.path) == file.size_bytes and digest_of(read(results, file.path)) == expected:
+        file, expected = item.file, trees.digest(item.file)
+        if present.get(file.key) == file.size_bytes and digest_of(read(results, file.key)) == expected:
             return
         chunks = verified(read(staging, item.source), expected, staging.url(item.source))
-        results.write(file.path, chunks, size_bytes=file.size_bytes)
-        if digest_of(read(results, file.path)) != expected:
-            raise Corrupt(results.url(file.path), "checksum mismatch: it did not read back as it was written")
+        results.write(file.key, chunks, size_bytes=file.size_bytes)
+        if digest_of(read(results, file.key)) != expected:
+            raise Corrupt(results.url(file.key), "checksum mismatch: it did not read back as it was written")
 
     transfer_each(copies, lambda item: item.file.size_bytes, copy)
     # A publisher that was paused may have planned from a staging area that its successor had cleared.
     if uses_staging and (done := _already_published(publication, results)):
         return done
     check()
+    if isinstance(results, Folder):
+        trees.finish(Path(results.root), files, folders)
     if copies:
-        results.sync(item.file.path for item in copies)
+        results.sync(item.file.key for item in copies)
     results.write(MANIFEST_NAME, manifest.encode())
     results.sync([MANIFEST_NAME])
     return manifest
@@ -91,15 +104,19 @@ def _already_published(publication: Publication, results: Store) -> Manifest | N
     return None
 
 
-def _plan(publication: Publication, staging: Store) -> tuple[Manifest, list[_Copy]]:
+def _plan(publication: Publication, staging: Store, results: Store) -> tuple[Manifest, list[_Copy]]:
+    def published(file: File) -> File:
+        return file.model_copy(update={"stored_as": trees.key_in(results, file.path)})
+
     files: list[_Copy] = []
     partial: list[_Copy] = []
     logs: list[_Copy] = []
+    folders: list[Subfolder] = []
     skipped: list[Skipped] = []
     for run in publication.runs:
         for index in range(0 if run.left_nothing else publication.replicas):
             replica = Replica(publication.job, run.number, index)
-            folder = "outputs" if run.completed else f"partial/run-{run.number}"
+            folder = _folder_of(run.number, run.completed)
             if publication.replicas > 1:
                 folder += f"/replica-{index}"
             receipt = read_receipt(staging, replica.receipt)
@@ -110,12 +127,15 @@ def _plan(publication: Publication, staging: Store) -> tuple[Manifest, list[_Cop
                     skipped.append(Skipped(path=folder, reason="lost_with_node"))
                 continue
             (files if run.completed else partial).extend(
-                _Copy(f"{replica.outputs}/{file.path}", _at(f"{folder}/{file.path}", file))
+                _Copy(f"{replica.outputs}/{file.key}", published(file.under(folder)))
                 for file in receipt.files
             )
+            folders += (each.under(folder) for each in receipt.folders)
             skipped += (Skipped(path=f"{folder}/{item.path}", reason=item.reason) for item in receipt.skipped)
             if receipt.log:
-                logs.append(_Copy(replica.log, _at(log_path(run.number, index), receipt.log)))
+                logs.append(
+                    _Copy(replica.log, receipt.log.model_copy(update={"path": log_path(run.number, index)}))
+                )
     manifest = Manifest(
         job=publication.job,
         team=publication.team,
@@ -125,10 +145,17 @@ def _plan(publication: Publication, staging: Store) -> tuple[Manifest, list[_Cop
         files=tuple(item.file for item in files),
         partial=tuple(item.file for item in partial),
         logs=tuple(item.file for item in logs),
+        folders=tuple(folders) or None,
         skipped=tuple(skipped),
     )
     return manifest, files + partial + logs
 
 
-def _at(path: str, file: File) -> File:
-    return File(path=path, size_bytes=file.size_bytes, sha256=file.sha256, modified_ms=file.modified_ms)
+def _folder_of(run: int, completed: bool) -> str:
+    return "outputs" if completed else f"partial/run-{run}"
+
+
+def omissions(manifest: Manifest) -> list[Skipped]:
+    """What the last run left and the results lack."""
+    folder = _folder_of(manifest.run, manifest.complete)
+    return [item for item in manifest.skipped if f"{item.path}/".startswith(f"{folder}/")]

@@ -1,6 +1,6 @@
 """Exports every job's trace as the log unfolds.
 
-Each instance notes spans from its snapshot on, and the leader sends them and keeps its place in the store.
+Each instance notes spans from its checkpoint on, and the leader sends them and keeps its place in the store.
 So a restart or a takeover leaves no hole. A span may be sent twice, always with the same id.
 """
 

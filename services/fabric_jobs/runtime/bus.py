@@ -9,18 +9,20 @@ from typing import Any, NamedTuple, Self
 
 import structlog
 from nats import errors
+from nats.aio.client import Client
 from nats.aio.msg import Msg
 from pydantic_core import from_json, to_json
 
 from fabric_jobs.runtime.archive import Archive
-from fabric_jobs.runtime.connection import Connection
 from fabric_jobs.runtime.settings import Settings, StartError
 from fabric_jobs.storage import StorageError, open_store
 from fabric_schemas import subjects
 from fabric_schemas.events.envelope import CONTENT_TYPE
 
 ANSWER_TIMEOUT_S = 5.0
+_BUFFER_BYTES = 2 * 2**20
 _SET_ASIDE_BYTES = 64 * 2**20
+_KEPT_FACTS = 500_000
 _STREAM_NOT_FOUND = 10059
 # Some seconds of the fastest writing. Services look at the log's size once a second.
 _MARGINS = {"bytes": 32 * 2**20, "msgs": 50_000}
@@ -80,7 +82,7 @@ class _Batch:
 
 
 class Bus:
-    def __init__(self, client: Connection, archive: Archive) -> None:
+    def __init__(self, client: Client, archive: Archive) -> None:
         self.client = client
         self.archive = archive
         self._inbox = client.new_inbox()
@@ -97,7 +99,7 @@ class Bus:
             archive = Archive(open_store(settings.store_location))
         except StorageError as error:
             raise StartError(f"FABRIC_STORE: {error}") from None
-        client = Connection()
+        client = Client()
         refused: list[Exception] = []
 
         async def report(error: Exception) -> None:
@@ -123,6 +125,7 @@ class Bus:
                 disconnected_cb=disconnected,
                 max_reconnect_attempts=-1 if patient else 1,
                 reconnect_time_wait=0.25,  # type: ignore[arg-type]
+                pending_size=_BUFFER_BYTES,
                 ping_interval=2,
                 max_outstanding_pings=3,
             )
@@ -142,8 +145,7 @@ class Bus:
             connecting.cancel()
         bus = cls(client, archive)
         await client.subscribe(f"{bus._inbox}.*", cb=bus._receive)
-        acknowledgements = await client.subscribe(f"{bus._inbox}.*.*", cb=bus._receive_acknowledgement)
-        client.add_shortcut(acknowledgements, bus._acknowledge)
+        await client.subscribe(f"{bus._inbox}.*.*", cb=bus._receive_acknowledgement)
         return bus
 
     async def aclose(self) -> None:
@@ -152,21 +154,23 @@ class Bus:
 
     async def create_streams(self, replicas: int) -> None:
         """Make the log if there is none. One that exists is the operator's, and is left as it is."""
-        common = {"storage": "file", "num_replicas": replicas}
-        for config in (
-            {"name": subjects.STREAM, "subjects": [subjects.ALL_EVENTS], "discard": "new"},
-            {
-                "name": subjects.SET_ASIDE_STREAM,
-                "subjects": [subjects.ALL_SET_ASIDE],
-                "max_bytes": _SET_ASIDE_BYTES,
-            },
-        ):
-            try:
-                await self.api(f"STREAM.INFO.{config['name']}")
-            except LogUnavailable as error:
-                if error.code != _STREAM_NOT_FOUND:
-                    raise
-                await self.api(f"STREAM.CREATE.{config['name']}", {**common, **config})
+        await self._create(subjects.STREAM, subjects.ALL_EVENTS, replicas, discard="new")
+        await self._create(
+            subjects.SET_ASIDE_STREAM, subjects.ALL_SET_ASIDE, replicas, max_bytes=_SET_ASIDE_BYTES
+        )
+
+    async def create_facts_stream(self, replicas: int) -> None:
+        """Apart from the others: no service reads it, and users that 0.1.0 configured may not make it."""
+        await self._create(subjects.FACTS_STREAM, subjects.ALL_FACTS, replicas, max_msgs=_KEPT_FACTS)
+
+    async def _create(self, name: str, subject: str, replicas: int, **limits: object) -> None:
+        try:
+            await self.api(f"STREAM.INFO.{name}")
+        except LogUnavailable as error:
+            if error.code != _STREAM_NOT_FOUND:
+                raise
+            config = {"name": name, "subjects": [subject], "storage": "file", "num_replicas": replicas}
+            await self.api(f"STREAM.CREATE.{name}", config | limits)
 
     async def api(self, call: str, request: object = None, timeout_s: float = ANSWER_TIMEOUT_S) -> Any:
         """Call JetStream's API."""
@@ -189,8 +193,13 @@ class Bus:
             if len(message.payload) + 256 > self.client.max_payload:
                 raise EventTooLarge(f"an event of {len(message.payload)} bytes is too large for NATS")
 
-    async def append(self, messages: Sequence[Outgoing]) -> list[int]:
-        """Write in order, without waiting between messages, and give each one's sequence."""
+    async def append(
+        self, messages: Sequence[Outgoing], *, unconfirmed: Sequence[Outgoing] = ()
+    ) -> list[int]:
+        """Write in order, without waiting between messages, and give each one's sequence.
+
+        Those `unconfirmed` go first, and their writer must learn in another way whether they were stored.
+        """
         if not self.client.is_connected:
             raise LogUnavailable("NATS is not connected")
         if self._is_near_limit:
@@ -202,17 +211,62 @@ class Bus:
         batch = self._batches[ticket] = _Batch(len(messages))
         try:
             async with asyncio.timeout(ANSWER_TIMEOUT_S):
-                for index, (subject, message_id, payload) in enumerate(messages):
-                    headers = {"Nats-Msg-Id": message_id, "Content-Type": CONTENT_TYPE}
-                    await self.client.publish(subject, payload, f"{self._inbox}.{ticket}.{index}", headers)
+                for index, message in enumerate([*unconfirmed, *messages], -len(unconfirmed)):
+                    headers = {"Nats-Msg-Id": message.id, "Content-Type": CONTENT_TYPE}
+                    reply = f"{self._inbox}.{ticket}.{index}" if index >= 0 else ""
+                    await self.publish(message.subject, message.payload, reply, headers)
                 await batch.answered
         except (TimeoutError, errors.Error) as error:
             raise LogUnavailable(f"the log did not confirm a write ({str(error) or 'timed out'})") from None
         finally:
             del self._batches[ticket]
-        return [_checked(batch.answers.get(index))["seq"] for index in range(batch.size)]
+        sequences = [_checked(batch.answers.get(index))["seq"] for index in range(batch.size)]
+        return sequences if all(sequences) else _of_first_copies(messages, sequences)
 
-    async def request(self, subject: str, payload: bytes, timeout_s: float) -> Msg:
+    async def append_after(self, last: int, messages: Sequence[tuple[str, bytes]]) -> None:
+        """Write each message just behind the one before, or not at all, so that one answer speaks for all."""
+        try:
+            for place, (subject, payload) in enumerate(messages, last):
+                headers = {"Nats-Expected-Last-Sequence": str(place), "Content-Type": CONTENT_TYPE}
+                if place + 1 < last + len(messages):
+                    await self.publish(subject, payload, headers=headers)
+                else:
+                    _checked((await self.request(subject, payload, ANSWER_TIMEOUT_S, headers)).data)
+        except errors.Error as error:
+            raise LogUnavailable(f"the stream did not confirm a write ({error})") from None
+
+    async def publish(
+        self, subject: str, payload: bytes = b"", reply: str = "", headers: dict[str, str] | None = None
+    ) -> None:
+        """As nats-py's, which swallows a cancellation while it waits for a full buffer to drain."""
+        if self.client.pending_data_size + len(payload) < _BUFFER_BYTES // 2:
+            await self.client.publish(subject, payload, reply, headers)
+            return
+        task = asyncio.current_task()
+        cancels = task.cancelling() if task else 0
+        await self.client.publish(subject, payload, reply, headers)
+        if task and task.cancelling() > cancels:
+            raise asyncio.CancelledError
+
+    async def ask_all(self, subject: str, payload: bytes, wait_s: float) -> list[bytes]:
+        """Every answer that comes within this time."""
+        answers: list[bytes] = []
+
+        async def receive(reply: Msg) -> None:
+            answers.append(reply.data)
+
+        inbox = self.client.new_inbox()
+        subscription = await self.client.subscribe(inbox, cb=receive)
+        try:
+            await self.publish(subject, payload, inbox)
+            await asyncio.sleep(wait_s)
+        finally:
+            await subscription.unsubscribe()
+        return [answer for answer in answers if answer]
+
+    async def request(
+        self, subject: str, payload: bytes, timeout_s: float, headers: dict[str, str] | None = None
+    ) -> Msg:
         """As nats-py's, which on Python 3.11 can swallow a cancellation and so hang a shutdown."""
         if not self.client.is_connected:
             raise errors.ConnectionReconnectingError
@@ -221,7 +275,7 @@ class Bus:
         self._unanswered[inbox] = answered
         try:
             async with asyncio.timeout(timeout_s):
-                await self.client.publish(subject, payload, inbox)
+                await self.publish(subject, payload, inbox, headers)
                 reply = await answered
         except TimeoutError:
             raise errors.TimeoutError from None
@@ -233,14 +287,10 @@ class Bus:
             raise errors.NoRespondersError
         return reply
 
-    def _acknowledge(self, subject: bytes, _reply: bytes, answer: bytes) -> bool:
-        _, ticket, index = subject.rsplit(b".", 2)
-        if ticket.isdigit() and index.isdigit() and (batch := self._batches.get(int(ticket))):
-            batch.take(int(index), answer)
-        return True
-
     async def _receive_acknowledgement(self, message: Msg) -> None:
-        self._acknowledge(message.subject.encode(), b"", message.data)
+        _, ticket, index = message.subject.rsplit(".", 2)
+        if ticket.isdigit() and index.isdigit() and (batch := self._batches.get(int(ticket))):
+            batch.take(int(index), message.data)
 
     async def _receive(self, reply: Msg) -> None:
         answered = self._unanswered.get(reply.subject)
@@ -265,6 +315,14 @@ def _is_near_limit(info: Any) -> bool:
     return config["num_replicas"] > 1 and any(
         0 < config[f"max_{unit}"] < used[unit] + margin for unit, margin in _MARGINS.items()
     )
+
+
+def _of_first_copies(messages: Sequence[Outgoing], sequences: list[int]) -> list[int]:
+    """NATS 2.10 answers 0 for a copy of a message that it is still replicating, and may yet lose."""
+    stored = {message.id: sequence for message, sequence in zip(messages, sequences, strict=True) if sequence}
+    if any(message.id not in stored for message in messages):
+        raise LogUnavailable("the log has not yet stored an earlier copy of a write")
+    return [stored[message.id] for message in messages]
 
 
 def _checked(reply: bytes | None) -> Any:

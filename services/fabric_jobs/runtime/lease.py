@@ -1,8 +1,8 @@
 """One active instance for each service.
 
-Safety comes from the log: `lease.acquired` raises the epoch, and the fold ignores older ones. The timing here
-only decides when a standby tries, and keeps a leader that was paused from acting before it has read the log
-again.
+Safety comes from the log: `lease.acquired` raises the epoch, and the arbiter refuses older ones. The timing
+here only decides when a standby tries, and keeps a leader that was paused from acting before it has read the
+log again.
 """
 
 import asyncio
@@ -10,18 +10,19 @@ import contextlib
 import time
 from collections.abc import Awaitable, Callable
 from importlib.metadata import version
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 from nats import errors
+from pydantic import BaseModel
 
 from fabric_jobs.runtime.bus import Bus, LogUnavailable
+from fabric_jobs.runtime.follower import Follower
+from fabric_jobs.state import State
+from fabric_jobs.state.rulebooks.versions import NEWEST_RULES
 from fabric_schemas import subjects
-from fabric_schemas.events import Entry
+from fabric_schemas.events import Entry, Event
 from fabric_schemas.events.control import LeaseAcquired
 from fabric_schemas.model import Model, ServiceName
-
-if TYPE_CHECKING:
-    from fabric_jobs.runtime.service import Service
 
 RENEW_EVERY_S = 1.0
 VALID_FOR_S = 4.0
@@ -36,10 +37,30 @@ class LeaderStatus(Model):
     sequence: int
     """How far it has read the log."""
     time_ms: int
+    rules: int = 1
+    """The newest version of the rules that it knows."""
 
 
 class _Nothing(Model):
     pass
+
+
+class _Service(Protocol):
+    name: ServiceName
+    bus: Bus
+    state: State
+    follower: Follower
+    log: Any
+
+    def now_ms(self) -> int: ...
+
+    async def record(self, *events: Event) -> list[bool]: ...
+
+    def observing(self, observer: Callable[[Entry], None]) -> contextlib.AbstractContextManager[None]: ...
+
+    def answering(
+        self, name: str, question: type[_Nothing], answer: Callable[[_Nothing], Awaitable[BaseModel]]
+    ) -> contextlib.AbstractAsyncContextManager[None]: ...
 
 
 async def ask_leader(bus: Bus, service: ServiceName) -> LeaderStatus:
@@ -50,11 +71,11 @@ async def ask_leader(bus: Bus, service: ServiceName) -> LeaderStatus:
 
 
 class Lease:
-    def __init__(self, service: "Service", holder: str) -> None:
+    def __init__(self, service: _Service, holder: str) -> None:
         self.holder = holder
         self.epoch = 0
         self._service = service
-        self._version = version("fabric-jobs")
+        self.version = version("fabric-jobs")
         self._read_log_at = -VALID_FOR_S
         self._renewed = asyncio.Event()
 
@@ -88,7 +109,7 @@ class Lease:
             epoch = await self._vacancy() + 1
             self.epoch = epoch
             async with service.answering(_QUESTION, _Nothing, self.status):
-                await service.record(LeaseAcquired(holder=self.holder, epoch=epoch))
+                await service.record(LeaseAcquired(holder=self.holder, epoch=epoch, rules=NEWEST_RULES))
                 if self.is_held:
                     service.log.info("leading", epoch=epoch)
                     await self._lead_until_deposed(lead)
@@ -99,9 +120,10 @@ class Lease:
         return LeaderStatus(
             holder=self.holder,
             epoch=self.epoch,
-            version=self._version,
+            version=self.version,
             sequence=service.state.sequence,
             time_ms=service.now_ms(),
+            rules=NEWEST_RULES,
         )
 
     async def _vacancy(self) -> int:
@@ -110,10 +132,13 @@ class Lease:
         heard_at = time.monotonic()
         while True:
             if not self.is_current:
+                term = service.follower.chain.term
                 self._renewed.clear()
                 await self._renewed.wait()
-                # The leader was as cut off from NATS as we were, and gets the same time to come back.
-                heard_at = time.monotonic()
+                # Unless the wait was for a new arbiter, the leader was as cut off from NATS as we were,
+                # and gets the same time to come back.
+                if service.follower.chain.term == term:
+                    heard_at = time.monotonic()
                 continue
             last = service.state.leases.get(service.name)
             try:
@@ -123,6 +148,8 @@ class Lease:
                 # Its connection is gone, so there is nobody to wait for.
                 return last.epoch if last else 0
             except errors.Error:
+                # It may host the arbiter too, and the two silences should be counted together.
+                service.follower.starved.set()
                 if time.monotonic() - heard_at >= TAKE_OVER_AFTER_S:
                     return last.epoch if last else 0
                 await asyncio.sleep(RENEW_EVERY_S / 10)

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import Callable
+from typing import Any
 
 import structlog
 from nats import errors
@@ -13,6 +15,8 @@ from fabric_jobs.runtime.archive import Stored, segment_of
 from fabric_jobs.runtime.bus import Bus, LogUnavailable
 from fabric_jobs.storage import StorageError
 from fabric_schemas import subjects
+from fabric_schemas.events import Entry
+from fabric_schemas.events.envelope import UnreadableEventError, decode
 
 _CHECK_EVERY_S = 1.0
 _HEARTBEAT_S = 2
@@ -36,14 +40,20 @@ class Reader:
         self.position = position
         self.exhausted = asyncio.Event()
         """Set once all that the stream held has been delivered."""
+        self.is_at_end = False
+        """Whether that is so now."""
         self._bus = bus
         self._deliver = deliver
         self._subject = subject
         self._broken: asyncio.Future[None] | None = None
         self._delivered = 0
+        self._held = math.inf
+        """How many the consumer had to deliver when it was made."""
         self._heard = False
         self._opened_at = 0.0
         self._known_gap = (0, 0)
+        self._wanted = asyncio.Event()
+        self._wanted.set()
 
     async def run(self) -> None:
         """Read for ever, whatever is down."""
@@ -72,8 +82,16 @@ class Reader:
         if self._broken and not self._broken.done():
             self._broken.set_result(None)
 
+    def pause(self) -> None:
+        """Deliver nothing more until `resume`, but for the rest of an archived segment."""
+        self._wanted.clear()
+        self.restart()
+
+    def resume(self) -> None:
+        self._wanted.set()
+
     async def _backfill(self) -> None:
-        while self.position + 1 < (first := (await self._bus.extent()).first):
+        while await self._wanted.wait() and self.position + 1 < (first := (await self._bus.extent()).first):
             last = min(first - 1, segment_of(self.position + 1)[-1])
             for stored in (await archived_around(self._bus, self.position + 1)).values():
                 if self.position < stored.sequence <= last and subjects.matches(
@@ -87,32 +105,29 @@ class Reader:
         client = self._bus.client
         inbox, reconnects = client.new_inbox(), client.stats["reconnects"]
         broken = self._broken = asyncio.get_running_loop().create_future()
-        self._delivered, self._opened_at = 0, time.monotonic()
+        self._delivered, self._held, self._opened_at = 0, math.inf, time.monotonic()
 
-        def take(subject: bytes, reply: bytes, payload: bytes) -> bool:
-            if not reply.startswith(b"$JS.ACK."):
-                return False
+        async def receive(message: Msg) -> None:
+            if broken.done():
+                return
+            if not message.reply.startswith("$JS.ACK."):
+                await self._answer_server(message)
+                return
             try:
-                if not broken.done():
-                    self._take(subject, reply, payload)
+                self._take(message)
             except Exception as error:
                 # nats-py would log it and carry on, with an event missing from the fold.
                 broken.set_exception(error)
-            return True
-
-        async def receive(message: Msg) -> None:
-            if not take(message.subject.encode(), message.reply.encode(), message.data) and not broken.done():
-                await self._answer_server(message)
 
         subscription = await client.subscribe(inbox, cb=receive)
-        client.add_shortcut(subscription, take)
         try:
             consumer = await self._create_consumer(inbox)
-            if not consumer["num_pending"] and not consumer["delivered"]["consumer_seq"]:
-                self.exhausted.set()
+            self._held = consumer["num_pending"] + consumer["delivered"]["consumer_seq"]
+            self.is_at_end |= not (self._held or self._delivered)
+            self._note_progress()
             await self._watch(broken, reconnects)
         finally:
-            client.remove_shortcut(subscription)
+            self.is_at_end = False
             self.restart()
             with contextlib.suppress(errors.Error):
                 await subscription.unsubscribe()
@@ -127,7 +142,7 @@ class Reader:
         if broken.done():
             broken.result()
 
-    async def _create_consumer(self, inbox: str) -> dict[str, dict[str, int]]:
+    async def _create_consumer(self, inbox: str) -> Any:
         config = {
             "deliver_subject": inbox,
             "deliver_policy": "by_start_sequence",
@@ -143,10 +158,7 @@ class Reader:
         if self._subject != subjects.ALL_EVENTS:
             config["filter_subject"] = self._subject
         request = {"stream_name": subjects.STREAM, "config": config}
-        consumer: dict[str, dict[str, int]] = await self._bus.api(
-            f"CONSUMER.CREATE.{subjects.STREAM}", request, timeout_s=2
-        )
-        return consumer
+        return await self._bus.api(f"CONSUMER.CREATE.{subjects.STREAM}", request, timeout_s=2)
 
     async def _answer_server(self, message: Msg) -> None:
         """A heartbeat or flow control, which later events may have overtaken."""
@@ -155,15 +167,17 @@ class Reader:
             self.restart()
         try:
             if reply := message.reply or headers.get("Nats-Consumer-Stalled"):
-                await self._bus.client.publish(reply)
+                await self._bus.publish(reply)
+            elif not self.is_at_end:
+                self.restart()  # it is idle, so its count is wrong
         except errors.Error:
             self.restart()
 
-    def _take(self, subject: bytes, reply: bytes, payload: bytes) -> None:
+    def _take(self, message: Msg) -> None:
         self._heard = True
         # $JS.ACK.<stream>.<consumer>.<deliveries>.<stream seq>.<consumer seq>.<time>.<pending>, and in its
         # second form a domain and an account come after ACK.
-        tokens = reply.split(b".")
+        tokens = message.reply.split(".")
         place, delivered, _, pending = tokens[5:9] if len(tokens) == 9 else tokens[7:11]
         sequence = int(place)
         skips = sequence > self.position + 1
@@ -173,8 +187,13 @@ class Reader:
         self._delivered += 1
         if sequence > self.position:
             self.position = sequence
-            self._deliver(Stored(sequence, subject.decode(), payload))
-        if pending == b"0":
+            self._deliver(Stored(sequence, message.subject, message.data))
+        self.is_at_end = pending == "0"
+        self._note_progress()
+
+    def _note_progress(self) -> None:
+        """NATS 2.9 may count twice what was stored as the consumer was made, and then never says 0."""
+        if self.is_at_end or self._delivered >= self._held:
             self.exhausted.set()
 
     def _is_new_gap(self, sequence: int) -> bool:
@@ -184,6 +203,14 @@ class Reader:
             return False
         self._known_gap = gap
         return True
+
+
+def read_entry(stored: Stored) -> Entry | None:
+    """Decode a message of the log. NATS vouches for the subject, so it decides who wrote it."""
+    entry = decode(stored.payload, stored.sequence)
+    if entry and not stored.subject.endswith("." + entry.service):
+        raise UnreadableEventError(f"its source is {entry.service}, which its subject does not name")
+    return entry
 
 
 async def archived_around(bus: Bus, sequence: int) -> dict[int, Stored]:

@@ -10,52 +10,65 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
 from functools import cache
 from hashlib import blake2b
-from typing import Any, TypeVar
+from typing import Any
 
 import structlog
 from nats import errors
-from nats.aio.msg import Msg
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from pydantic_core import to_json
 
-from fabric_jobs.runtime import history
+from fabric_jobs.runtime import history, questions
 from fabric_jobs.runtime.archive import Stored
 from fabric_jobs.runtime.bus import Bus, LogUnavailable, Outgoing
-from fabric_jobs.runtime.follower import Follower, read_entry
+from fabric_jobs.runtime.checkpoints import Checkpointer, Loaded
+from fabric_jobs.runtime.election import Candidate
+from fabric_jobs.runtime.follower import Follower
 from fabric_jobs.runtime.lease import LeaderStatus, Lease, ask_leader
 from fabric_jobs.runtime.outbox import Outbox
+from fabric_jobs.runtime.questions import Answer, Question, Unanswered
+from fabric_jobs.runtime.reader import read_entry
 from fabric_jobs.runtime.settings import Settings
-from fabric_jobs.runtime.telemetry import DECISION_SECONDS, SET_ASIDE, WRITE_FAILURES, WRITTEN
-from fabric_jobs.state import Rules, State
+from fabric_jobs.runtime.tasks import first_of, wait_for
+from fabric_jobs.runtime.telemetry import DECISION_SECONDS, SET_ASIDE, WRITE_FAILURES, WRITTEN, Troubles
+from fabric_jobs.state import Rules
+from fabric_jobs.state.fold import entry_of
+from fabric_jobs.state.rulebooks.versions import NEWEST_RULES
 from fabric_schemas import subjects, tracing
 from fabric_schemas.events import Entry, Event, JobEvent
 from fabric_schemas.events.envelope import UnreadableEventError
 from fabric_schemas.events.jobs import Submitted
 from fabric_schemas.model import ServiceName
 
+__all__ = ["Service", "Unanswered"]
+
 _BATCH = 2000
 _KEPT_OF_UNREADABLE_BYTES = 64 * 1024
 
 _written = cache(WRITTEN.labels)
 
-_Question = TypeVar("_Question", bound=BaseModel)
-_Answer = TypeVar("_Answer", bound=BaseModel)
-
-
-class Unanswered(Exception):  # noqa: N818
-    """The service that was asked is down, slow or failing."""
-
 
 class Service:
-    def __init__(self, name: ServiceName, settings: Settings, bus: Bus, state: State) -> None:
+    def __init__(self, name: ServiceName, settings: Settings, bus: Bus, loaded: Loaded) -> None:
         self.name = name
         self.settings = settings
         self.bus = bus
-        self.state = state
+        self.state = loaded.state
         self.log = structlog.get_logger()
-        self.follower = Follower(bus, state, self._on_entry, self._on_unreadable)
+        self.troubles: Troubles = {}
+        self.follower = Follower(bus, loaded.state, loaded.chain, self._on_entry)
+        self.checkpointer = Checkpointer(bus, loaded.state, loaded.chain, self.troubles)
+        self.candidate = Candidate(
+            name,
+            settings,
+            bus,
+            self.follower,
+            self.troubles,
+            now_ms=self.now_ms,
+            set_aside=self._on_unreadable,
+        )
         self.outbox = Outbox(self._write_and_fold)
         self.lease = Lease(self, f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}")
+        self._loaded_parts = loaded.parts
         self._observers: list[Callable[[Entry], None]] = []
         self._took_effect: dict[str, bool] = {}
         self._background: set[asyncio.Task[None]] = set()
@@ -70,6 +83,12 @@ class Service:
             group.create_task(self.follower.run())
             group.create_task(self.outbox.run())
             group.create_task(self.lease.keep_current())
+            group.create_task(first_of(self.candidate.run(), self.follower.halted.wait()))
+
+    def keep_in_checkpoint(self, name: str, capture: Callable[[], bytes]) -> bytes | None:
+        """Add a part in JSON to every checkpoint, and give what the one that was loaded held for it."""
+        self.checkpointer.captures[name] = capture
+        return self._loaded_parts.pop(name, None)
 
     def observe(self, observer: Callable[[Entry], None]) -> None:
         """Call `observer` with each entry that takes effect, right after it is folded."""
@@ -130,58 +149,26 @@ class Service:
                 if events:
                     if not any(effects) and not changed.is_set():
                         self.log.warning("decisions_ignored", first=repr(events[0]))
-                        await _wait(changed, 1.0)
+                        await wait_for(changed, 1.0)
                     continue
                 wake_ms = rules.wake_at(self.state)
-                await _wait(changed, None if wake_ms is None else max(1, wake_ms - self.now_ms()) / 1000)
+                await wait_for(changed, None if wake_ms is None else max(1, wake_ms - self.now_ms()) / 1000)
 
     async def ask(
         self,
         service: ServiceName,
         name: str,
         question: BaseModel,
-        answer: type[_Answer],
+        answer: type[Answer],
         timeout_s: float = 10,
-    ) -> _Answer:
+    ) -> Answer:
         """Put a question to a service's leader. Nothing is recorded."""
-        try:
-            subject = subjects.question(service, name)
-            reply = await self.bus.request(subject, question.model_dump_json().encode(), timeout_s)
-            if failure := (reply.headers or {}).get("Fabric-Error"):
-                raise Unanswered(f"the {service} could not answer: {failure}")
-            return answer.model_validate_json(reply.data)
-        except errors.NoRespondersError:
-            raise Unanswered(f"the {service} is not running") from None
-        except (errors.Error, ValidationError) as error:
-            raise Unanswered(f"the {service} did not answer ({error})") from None
+        return await questions.ask(self.bus, service, name, question, answer, timeout_s)
 
-    @contextlib.asynccontextmanager
-    async def answering(
-        self, name: str, question: type[_Question], answer: Callable[[_Question], Awaitable[BaseModel]]
-    ) -> AsyncIterator[None]:
-        """Answer one kind of question, each in a task of its own so that a slow one holds up no other."""
-
-        async def respond(message: Msg) -> None:
-            with contextlib.suppress(errors.Error):
-                try:
-                    reply = await answer(question.model_validate_json(message.data))
-                    await self.bus.client.publish(message.reply, reply.model_dump_json().encode())
-                except Exception as error:
-                    self.log.exception("question_failed", question=name)
-                    failure = {"Fabric-Error": type(error).__name__}
-                    await self.bus.client.publish(message.reply, headers=failure)
-
-        async def receive(message: Msg) -> None:
-            # Any other reply subject would have this service publish there on the asker's behalf.
-            if message.reply.startswith("_INBOX."):
-                self._spawn(respond(message))
-
-        subscription = await self.bus.client.subscribe(subjects.question(self.name, name), cb=receive)
-        try:
-            yield
-        finally:
-            with contextlib.suppress(errors.Error):
-                await subscription.unsubscribe()
+    def answering(
+        self, name: str, question: type[Question], answer: Callable[[Question], Awaitable[BaseModel]]
+    ) -> contextlib.AbstractAsyncContextManager[None]:
+        return questions.answering(self.bus, self.name, name, question, answer)
 
     async def leader_of(self, service: ServiceName) -> LeaderStatus | None:
         """None if no instance of that service leads."""
@@ -198,9 +185,12 @@ class Service:
         """The same for one literal subject, newest first."""
         return _readable(history.read_newest(self.bus, subject))
 
-    async def follow(self, state: State, on_entry: Callable[[Entry], None]) -> None:
-        """Keep a second state up with the log, from where it stands, until cancelled."""
-        await Follower(self.bus, state, lambda entry, took: on_entry(entry) if took else None).run()
+    async def read_facts(self, after: int) -> AsyncIterator[tuple[str | None, Entry]]:
+        """What took effect after a sequence, archived or not, each with its job's team."""
+        async for verdicts in history.read_verdicts(self.bus, after):
+            for fact in verdicts.facts:
+                if fact.sequence > after:
+                    yield fact.team, entry_of(fact)
 
     async def set_aside(self, payload: bytes, subject: str, reason: str) -> None:
         """Keep a message that cannot be read, with the reason, where an operator can find it."""
@@ -208,18 +198,23 @@ class Service:
         self.log.warning("set_aside", subject=subject, reason=reason)
         kept = base64.b64encode(payload[:_KEPT_OF_UNREADABLE_BYTES]).decode()
         body = to_json({"subject": subject, "reason": reason, "size_bytes": len(payload), "base64": kept})
-        # Every service meets a bad event, and one copy is enough.
+        # The next arbiter may meet the same bad event, and one copy is enough.
         message = Outgoing(subjects.set_aside(self.name), blake2b(body, digest_size=12).hexdigest(), body)
         with contextlib.suppress(LogUnavailable):
             await self.bus.append([message])
 
     async def _write_and_fold(self, messages: Sequence[Outgoing]) -> None:
-        if messages:
-            await self.folded(max(await self._write(messages)))
+        """A fact proves that its event was stored, so only the last and any without one are confirmed."""
+        if not messages:
+            return
+        *earlier, last = messages
+        await self.folded(*await self._write([last], unconfirmed=earlier))
+        if doubtful := [message for message in earlier if not self._took_effect.get(message.id)]:
+            await self.folded(max(await self._write(doubtful)))
 
-    async def _write(self, messages: Sequence[Outgoing]) -> list[int]:
+    async def _write(self, messages: Sequence[Outgoing], unconfirmed: Sequence[Outgoing] = ()) -> list[int]:
         try:
-            return await self.bus.append(messages)
+            return await self.bus.append(messages, unconfirmed=unconfirmed)
         except LogUnavailable as error:
             WRITE_FAILURES.inc()
             self.log.warning("write_failed", error=str(error))
@@ -231,11 +226,12 @@ class Service:
         messages = []
         for event in events:
             entry = Entry(event, self.name, time_ms, self._id_of(event), epoch=self.lease.epoch, actor=actor)
+            entry.rules = NEWEST_RULES
             subject = subjects.fleet_events(self.name)
             if isinstance(event, JobEvent):
                 job = submitted.get(event.job) or self.state.jobs.get(event.job)
                 entry.traceparent = tracing.traceparent(event.job, job.caller_traceparent if job else None)
-                # Nobody follows a job that has ended, and the fold will ignore the event.
+                # Nobody follows a job that has ended, and the arbiter will refuse the event.
                 subject = subjects.job_events(job.team, event.job, self.name) if job else subject
                 self.log.info(event.kind, job=event.job, trace_id=entry.traceparent[3:35])
             else:
@@ -251,12 +247,11 @@ class Service:
         cause = f"{self.name} {self.lease.epoch} {self.state.sequence} {event.kind} "
         return blake2b(cause.encode() + to_json(event), digest_size=10).hexdigest()
 
-    def _on_entry(self, entry: Entry, took_effect: bool) -> None:
-        if took_effect:
-            if entry.id in self._took_effect:
-                self._took_effect[entry.id] = True
-            for observer in self._observers:
-                observer(entry)
+    def _on_entry(self, entry: Entry) -> None:
+        if entry.id in self._took_effect:
+            self._took_effect[entry.id] = True
+        for observer in self._observers:
+            observer(entry)
 
     def _on_unreadable(self, stored: Stored, why: str) -> None:
         self._spawn(self.set_aside(stored.payload, stored.subject, f"event {stored.sequence}: {why}"))
@@ -275,9 +270,3 @@ async def _readable(messages: AsyncIterator[Stored]) -> AsyncIterator[Entry]:
             continue
         if entry:
             yield entry
-
-
-async def _wait(event: asyncio.Event, timeout_s: float | None) -> None:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(timeout_s):
-            await event.wait()

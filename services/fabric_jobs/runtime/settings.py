@@ -35,7 +35,7 @@ class Settings(BaseSettings):
     """Serves /healthz, /readyz and /metrics."""
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"
     snapshot_every: int = Field(25_000, ge=1)
-    """Events between snapshots, which bounds how many a restart must read."""
+    """Events between checkpoints of the state, which bounds how many a start must read."""
 
     @field_validator("nats_url")
     @classmethod

@@ -1,9 +1,12 @@
 """JSON log lines, and the metrics that every service has."""
 
+import asyncio
+import atexit
 import logging
 import os
+from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import BinaryIO, cast
 
@@ -27,6 +30,10 @@ DECISION_SECONDS = Histogram(
 )
 
 
+Troubles = dict[str, str]
+"""By chore, why it fails for now. `fabctl doctor` shows them."""
+
+
 @contextmanager
 def collecting(collector: Collector) -> Iterator[None]:
     """Serve these metrics until the block ends. Only a leader does, so sums count nothing twice."""
@@ -38,17 +45,36 @@ def collecting(collector: Collector) -> Iterator[None]:
 
 
 class _StandardError:
-    """Drops a line that it cannot write, since a full disk under its log is no reason to stop."""
+    """The lines of one turn of the event loop share a system call. A full disk is no reason to stop."""
+
+    def __init__(self) -> None:
+        self._held: deque[bytes] = deque()
+        atexit.register(self._write_held)
 
     def write(self, line: bytes) -> None:
+        self._held.append(line)
         try:
-            while line:
-                line = line[os.write(2, line) :]
-        except OSError:
-            DROPPED_LINES.inc()
+            loop = asyncio.get_running_loop()
+        except RuntimeError:
+            self._write_held()
+        else:
+            if len(self._held) == 1:
+                loop.call_soon(self._write_held)
 
     def flush(self) -> None:
-        """Nothing is held back."""
+        """structlog asks after each line."""
+
+    def _write_held(self) -> None:
+        lines = []
+        with suppress(IndexError):
+            while True:
+                lines.append(self._held.popleft())
+        text = b"".join(lines)
+        try:
+            while text:
+                text = text[os.write(2, text) :]
+        except OSError:
+            DROPPED_LINES.inc(text.count(b"\n"))
 
 
 def configure_logging(service: str, level: str) -> None:

@@ -8,11 +8,14 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from pydantic import TypeAdapter, ValidationError
+
 from fabric_schemas.files.table import Row, TableError, read_table
 from fabric_schemas.units import MIB, SECOND_MS
 
 MOST_GPUS_PER_NODE = 64
 MOST_REPLICAS = 4096
+_TRUTH = TypeAdapter(bool)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +43,7 @@ class JobRow:
     deadline_ms: int | None
     max_wait_ms: int | None
     checkpoint_ms: int | None
+    one_per_node: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +78,16 @@ def read_jobs(path: Path, priorities: Sequence[str]) -> list[JobRow]:
         str(path),
         partial(_job, priorities={name.casefold(): name for name in priorities}),
         required=("job", "submit_s", "runtime_s", "timeout_s", "cpu_milli", "memory_mib", "gpu_milli"),
-        optional=("team", "replicas", "gpu_models", "priority", "deadline_s", "max_wait_s", "checkpoint_s"),
+        optional=(
+            "team",
+            "replicas",
+            "gpu_models",
+            "priority",
+            "deadline_s",
+            "max_wait_s",
+            "checkpoint_s",
+            "one_per_node",
+        ),
         key=["job"],
     )
 
@@ -158,7 +171,16 @@ def _job(row: Row, priorities: dict[str, str]) -> JobRow:
         checkpoint_ms=None
         if row.optional_number("checkpoint_s") is None
         else _period_ms(row, "checkpoint_s"),
+        one_per_node=_is_true(row, "one_per_node"),
     )
+
+
+def _is_true(row: Row, column: str) -> bool:
+    text = row.text(column, "false")
+    try:
+        return _TRUTH.validate_python(text)
+    except ValidationError:
+        raise row.error(column, f"{text!r} is neither true nor false") from None
 
 
 def _optional_ms(row: Row, column: str) -> int | None:

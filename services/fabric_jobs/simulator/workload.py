@@ -12,7 +12,7 @@ from fabric_jobs.simulator.figures import Schedule
 from fabric_jobs.simulator.recorder import Recorder
 from fabric_jobs.simulator.system import Simulation
 from fabric_jobs.simulator.tables import EstimateRow, JobRow, NodeRow
-from fabric_schemas.claim import Claim
+from fabric_schemas.claim import Claim, Topology
 from fabric_schemas.config import Config
 from fabric_schemas.config.pools import Pool
 from fabric_schemas.config.teams import Team
@@ -135,6 +135,7 @@ def _spec(job: JobRow, config: Config, claims: dict[tuple[object, ...], Claim]) 
         command=(),
         claim=claims[shape],
         replicas=job.replicas,
+        topology=Topology(one_per_node=True) if job.one_per_node and job.replicas > 1 else None,
         timeout_ms=job.timeout_ms,
         priority=job.priority or config.defaults.priority or "normal",
         deadline_ms=job.deadline_ms,

@@ -1,138 +1,182 @@
-"""Everything that the log says about the present."""
+"""The two ways in which the state moves: the arbiter judges events, and everybody else follows its facts."""
 
-from typing import NamedTuple, Self
+from collections.abc import Callable
+from typing import Self
 
-from fabric_jobs.capacity.ledger import Ledger
-from fabric_jobs.state import nodes, prices, purchases  # noqa: F401 (they register their folds)
-from fabric_jobs.state.dispatch import folds, handling_of
-from fabric_jobs.state.fences import Fences
-from fabric_jobs.state.history import History
-from fabric_jobs.state.machines import Machines
-from fabric_jobs.state.mix import Mix
-from fabric_jobs.state.reservations import Reservations
-from fabric_jobs.state.tombstones import Tombstones
-from fabric_jobs.state.usage import Usage
+from pydantic import ValidationError
+
+from fabric_jobs.state.effects.table import effects_within
+from fabric_jobs.state.facts import RECORD, Fact, NotUnderstood
+from fabric_jobs.state.projections import POLICY, PROJECTIONS, Projection, Scope
+from fabric_jobs.state.rulebooks.versions import rulebook
+from fabric_jobs.state.tables import Tables
 from fabric_schemas import lifecycle
-from fabric_schemas.config import Config
-from fabric_schemas.events import Entry, JobEvent
-from fabric_schemas.events.control import ConfigApplied, LeaseAcquired
-from fabric_schemas.events.jobs import Admitted, Ended, Outcome, Submitted
-from fabric_schemas.events.runs import Placed
+from fabric_schemas.events import EVENTS, Entry, JobEvent
+from fabric_schemas.events.control import UpgradeFinished
+from fabric_schemas.events.envelope import UnreadableEventError, decode
+from fabric_schemas.events.jobs import Accepted, Admitted, Ended, Submitted
+from fabric_schemas.events.runs import Exited, Placed
+from fabric_schemas.lifecycle import Fate
 from fabric_schemas.model import ServiceName
 from fabric_schemas.records import Job, Stage
 
-_REMEMBERED_FLEET_EVENTS = 10_000
 
-
-class Lease(NamedTuple):
-    holder: str
-    epoch: int
-
-
-class State:
-    """A pure fold: the same entries give the same state, in every service."""
-
-    def __init__(self, *, with_policy: bool = True) -> None:
-        """`usage` and `history` decide no event's effect, and exist only `with_policy`."""
-        self._with_policy = with_policy
-        if with_policy:
-            self.usage, self.history = Usage(), History()
-        self.sequence = 0
-        self.config = Config()
-        self.config_entry: Entry | None = None
-        self.leases: dict[ServiceName, Lease] = {}
-        self.jobs: dict[str, Job] = {}
-        """Every job until its `job.ended`, in order of submission."""
-        self.in_stage: dict[Stage, dict[str, Job]] = {stage: {} for stage in Stage}
-        self.ended = Tombstones()
-        self.ledger = Ledger()
-        self.reservations = Reservations()
-        self.mix = Mix()
-        self.fences = Fences()
-        self.machines = Machines()
-        self._fleet_event_ids: dict[str, None] = {}
+class State(Tables):
+    def __init__(self, projection: Projection = POLICY) -> None:
+        super().__init__(projection)
+        self.before_change: Callable[[Job], None] | None = None
+        """For a checkpoint that is being written."""
+        self._effects = effects_within(projection.scope)
+        self._keeps_queue = projection.scope >= Scope.QUEUE
+        self._out_of_scope = {
+            each.kind for each in EVENTS.values() if not (each in self._effects or issubclass(each, JobEvent))
+        }
 
     @classmethod
     def of(cls, service: ServiceName) -> Self:
         """An empty state with the parts that the service reads."""
-        return cls(with_policy=service in ("gateway", "admission", "provisioner"))
+        return cls(PROJECTIONS[service])
 
     def apply(self, entry: Entry) -> bool:
-        """Fold the next entry of the log, and say whether it took effect."""
+        """Judge the next entry of the log, and say whether it took effect."""
+        return self.judge(entry) is not None
+
+    def judge(self, entry: Entry) -> Fact | None:
+        """The same, and give its consequences. Only the arbiter and the simulator do this."""
         if entry.sequence <= self.sequence:
-            return False
-        self.sequence = entry.sequence
+            return None
+        self.sequence, event = entry.sequence, entry.event
+        rules = rulebook(self.rules_version)
+        if not rules.allows(self, entry):
+            return None
+        fact = Fact(entry.sequence, event.kind)
+        if not isinstance(event, JobEvent):
+            self._take_effect(entry)
+            return fact
+        if type(event) is Submitted:
+            job = self._add(lifecycle.begin(event, entry))
+            fact.resumes = resume if isinstance(resume := event.request.get("resume"), str) else None
+        else:
+            job, fate = self.jobs[event.job], None
+            if type(event) is Accepted:
+                fact.resumes = event.spec.resume
+            elif type(event) is Placed:
+                fact.hourly_price_micro = rules.price(self, event)
+            elif type(event) is Exited:
+                fate = rules.fate(job, event, max(job.updated_ms, entry.time_ms))
+                fact.outcome, fact.not_before_ms = fate
+            intervals = len(job.intervals)
+            self._advance(job, entry, fact, fate, None)
+            fact.continues = len(job.intervals) == intervals
+        fact.team, fact.job, fact.phase = job.team, job.id, job.intervals[-1].phase.value
+        if fact.resumes:
+            self.resumes[job.id] = fact.resumes
+        self._take_effect(entry)
+        return fact
+
+    def record_for(self, fact: Fact) -> str | None:
+        """After `judge`: the job, if this is the fact with which it comes into every service's scope."""
+        job = self.jobs.get(fact.job or "")
+        if job and (fact.kind == Placed.kind and len(job.runs) == 1 if job.runs else job.stage is Stage.DONE):
+            return RECORD.dump_json(job, exclude_defaults=True).decode()
+        return None
+
+    def follow(self, fact: Fact, entry: Entry | None = None) -> Entry | None:
+        """Take in a fact as it was recorded, and give its entry, unless it is outside this state's scope.
+
+        A process that has decoded the entry already can hand it in.
+        """
+        self.sequence = fact.sequence
+        if fact.job is None:
+            return None if fact.kind in self._out_of_scope else self._follow_fleet(fact)
+        if fact.resumes:
+            self.resumes[fact.job] = fact.resumes
+        job = self.jobs.get(fact.job)
+        if job is None and not (self._keeps_queue or fact.record):
+            return None
+        entry = entry or entry_of(fact)
+        if job:
+            fate = Fate(fact.outcome, fact.not_before_ms) if type(entry.event) is Exited else None
+            self._advance(job, entry, fact, fate, fact.continues)
+        elif type(entry.event) is Submitted:
+            job = self._add(lifecycle.begin(entry.event, entry))
+        else:
+            job = self._add(_record_in(fact))
+            if job.slots:
+                self.ledger.hold(job.id, job.spec.claim, job.slots)
+        if job.intervals[-1].phase != fact.phase:
+            raise NotUnderstood(
+                f"event {fact.sequence} ({fact.kind}) left job {job.id} {fact.phase}, "
+                f"and this release would have it {job.phase}"
+            )
+        self._take_effect(entry)
+        return entry
+
+    def _follow_fleet(self, fact: Fact) -> Entry:
+        entry = entry_of(fact)
+        if type(entry.event) is UpgradeFinished:
+            rulebook(entry.event.rules)
+        self.fleet_events.add(entry.id)
+        self._take_effect(entry)
+        return entry
+
+    def _take_effect(self, entry: Entry) -> None:
         event = entry.event
-        writers, is_about_a_job, fold, followers = handling_of(type(event), self._with_policy)
-        lease = self.leases.get(entry.service)
-        if entry.service not in writers or (lease and entry.epoch < lease.epoch):
-            return False
-        if not (is_about_a_job or self._is_new(entry)) or not fold(self, event, entry):
-            return False
-        for follower in followers:
-            follower(self, event, entry)
-        return True
+        for effect in self._effects.get(type(event), ()):
+            effect(self, event, entry)
 
-    def outcome(self, job_id: str) -> Outcome | None:
-        """How a job ended, or None if it has not or is unknown."""
-        job = self.jobs.get(job_id)
-        if job is None:
-            return self.ended.outcome(job_id)
-        return job.outcome if job.stage is Stage.DONE else None
+    def _add(self, job: Job) -> Job:
+        self.jobs[job.id] = self.in_stage[job.stage][job.id] = job
+        return job
 
-    def _is_new(self, entry: Entry) -> bool:
-        seen = self._fleet_event_ids
-        if entry.id in seen:
-            return False
-        seen[entry.id] = None
-        if len(seen) > 2 * _REMEMBERED_FLEET_EVENTS:
-            self._fleet_event_ids = dict.fromkeys(list(seen)[-_REMEMBERED_FLEET_EVENTS:])
-        return True
+    def _advance(self, job: Job, entry: Entry, fact: Fact, fate: Fate | None, continues: bool | None) -> None:
+        if self.before_change:
+            self.before_change(job)
+        event, before = entry.event, job.stage
+        lifecycle.advance(job, entry, fate=fate, continues=continues)
+        if type(event) is Placed:
+            job.run.hourly_price_micro = fact.hourly_price_micro
+            if self.ledger.holdings[job.id][1] != event.slots:
+                self.ledger.hold(job.id, job.spec.claim, event.slots)
+        elif type(event) is Accepted:
+            # Which fields were given is of no use here, and would be half of a queued job's memory.
+            event.spec.model_fields_set.clear()
+        elif type(event) is Admitted and event.room:
+            self.ledger.hold(job.id, job.spec.claim, event.room)
+        if job.stage is not before:
+            del self.in_stage[before][job.id]
+            self.in_stage[job.stage][job.id] = job
+            if before in _HOLDING and job.stage is not Stage.PLACED:
+                self.ledger.release(job.id)
+        elif type(event) is Ended:
+            del self.jobs[job.id], self.in_stage[before][job.id]
+            self.resumes.pop(job.id, None)
+            self.ended.outcomes[job.id] = event.outcome
+            if self.ended.is_full:
+                self.ended.forget_oldest(but=self._awaited())
 
-
-@folds(ConfigApplied)
-def _configure(state: State, event: ConfigApplied, entry: Entry) -> bool:
-    if event.replaces not in (None, state.config_entry.sequence if state.config_entry else 0):
-        return False
-    state.config, state.config_entry = event.config, entry
-    return True
-
-
-@folds(LeaseAcquired)
-def _change_leader(state: State, event: LeaseAcquired, entry: Entry) -> bool:
-    lease = state.leases.get(entry.service)
-    if lease and event.epoch <= lease.epoch:
-        return False
-    state.leases[entry.service] = Lease(event.holder, event.epoch)
-    return True
+    def _awaited(self) -> set[str]:
+        after = {each for job in self.jobs.values() if job.accepted for each in job.accepted.after}
+        return after | self.fences.probed_node.keys()
 
 
-@folds(Submitted)
-def _submit(state: State, event: Submitted, entry: Entry) -> bool:
-    if event.job in state.jobs or state.ended.outcome(event.job):
-        return False
-    state.jobs[event.job] = state.in_stage[Stage.CHECKING][event.job] = lifecycle.begin(event, entry)
-    return True
+_HOLDING = (Stage.HAS_ROOM, Stage.PLACED)
 
 
-@folds(*lifecycle.TRANSITIONS)
-def _advance(state: State, event: JobEvent, entry: Entry) -> bool:
-    job = state.jobs.get(event.job)
-    if job is None or not lifecycle.is_legal(job, entry):
-        return False
-    kind = type(event)
-    if kind is Admitted or kind is Placed:
-        slots = event.room if isinstance(event, Admitted) else event.slots  # type: ignore[attr-defined]
-        if slots and not state.ledger.try_hold(job.id, job.spec.claim, slots):
-            return False
-    before = job.stage
-    lifecycle.advance(job, entry)
-    if job.stage is not before:
-        del state.in_stage[before][job.id]
-        state.in_stage[job.stage][job.id] = job
-        if before in (Stage.HAS_ROOM, Stage.PLACED) and job.stage is not Stage.PLACED:
-            state.ledger.release(job.id)
-    elif kind is Ended and job.outcome:
-        del state.jobs[job.id], state.in_stage[before][job.id]
-        state.ended.add(job.id, job.outcome)
-    return True
+def entry_of(fact: Fact) -> Entry:
+    try:
+        entry = decode(fact.event, fact.sequence)
+    except UnreadableEventError as error:
+        raise NotUnderstood(f"event {fact.sequence} ({fact.kind}) cannot be read: {error}") from None
+    if entry is None:
+        raise NotUnderstood(f"event {fact.sequence} is a {fact.kind}, which this release does not know")
+    return entry
+
+
+def _record_in(fact: Fact) -> Job:
+    try:
+        return RECORD.validate_json(fact.record or "")
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"]))
+        raise NotUnderstood(f"job {fact.job} of event {fact.sequence}: {where}: {problem['msg']}") from None

@@ -7,6 +7,7 @@ from typing import Any
 from fabric_jobs.capacity.limits import SPEND, Budget, Limit
 from fabric_jobs.state.fold import State
 from fabric_jobs.state.machines import Machine
+from fabric_jobs.state.usage import amounts_for
 from fabric_schemas.api.capacity import CapacityView, LimitView, MachineView, SupplyView
 from fabric_schemas.claim import WHOLE_GPU
 from fabric_schemas.reasons import Reason
@@ -51,15 +52,17 @@ def _row(layer: Any, name: str, unit: str, limit: int, used: int, scale: int = 1
 
 
 def _queue_limits(state: State, waiting: Counter[Any]) -> Iterator[LimitView]:
+    held: Counter[str] = Counter()
+    for job in map(state.jobs.__getitem__, state.ledger.holdings):
+        held[job.team] += amounts_for(job.spec, state.ledger, job.slots)[GPU]
     for name, team in state.config.teams.items():
         if team.limit.gpu_milli is not None:
-            held = state.usage.of(name).held.get(GPU, 0)
             yield _row(
                 "team",
                 name,
                 "GPUs",
                 team.limit.gpu_milli,
-                held,
+                held[name],
                 WHOLE_GPU,
                 waiting_jobs=waiting["team", name],
             )

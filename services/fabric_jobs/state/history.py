@@ -2,21 +2,16 @@
 
 import math
 from collections import deque
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from fabric_jobs.state.dispatch import follows
-from fabric_schemas.events import Entry, JobEvent, jobs, runs
 from fabric_schemas.events.policy import Estimated
 from fabric_schemas.units import MINUTE_MS
-
-if TYPE_CHECKING:
-    from fabric_jobs.state.fold import State
 
 PAD_MS = MINUTE_MS
 """Added to waits before they are compared as ratios, so that a few seconds are no large error."""
 _RUNS_REMEMBERED = 200
 _FIRST_GUESS = 0.5
-_ERRORS_KEPT = 400
+ERRORS_KEPT = 400
 _SCORES_KEPT = 2000
 _BOOTS_KEPT = 50
 
@@ -33,7 +28,7 @@ def padded_ratio(wait_ms: float, other_ms: float) -> float:
 
 class History:
     def __init__(self) -> None:
-        self._used: dict[int, tuple[float, int]] = {}
+        self.used: dict[int, tuple[float, int]] = {}
         """By the bit length of the timeout, the mean part of it that runs have used, and of how many."""
         self.open: dict[str, tuple[Estimated, int]] = {}
         """By waiting job, its estimate and when that was made."""
@@ -46,53 +41,20 @@ class History:
 
     def expected_ms(self, timeout_ms: int) -> float:
         """How long a run with this timeout lasts."""
-        return timeout_ms * self._used.get(timeout_ms.bit_length(), (_FIRST_GUESS, 1))[0]
+        return timeout_ms * self.used.get(timeout_ms.bit_length(), (_FIRST_GUESS, 1))[0]
 
     def add_run(self, timeout_ms: int, ran_ms: int) -> None:
-        mean, count = self._used.get(timeout_ms.bit_length(), (_FIRST_GUESS, 1))
+        mean, count = self.used.get(timeout_ms.bit_length(), (_FIRST_GUESS, 1))
         count = min(count + 1, _RUNS_REMEMBERED)
-        self._used[timeout_ms.bit_length()] = (
+        self.used[timeout_ms.bit_length()] = (
             mean + (min(1, ran_ms / max(1, timeout_ms)) - mean) / count,
             count,
         )
 
     def add_start(self, told: Estimated, told_ms: int, start_ms: int) -> None:
         wait_ms = start_ms - told_ms
-        errors = self.errors.setdefault(told.case, deque(maxlen=_ERRORS_KEPT))
+        errors = self.errors.setdefault(told.case, deque(maxlen=ERRORS_KEPT))
         errors.append(math.log(padded_ratio(wait_ms, told.basis_ms)))
         error = padded_ratio(wait_ms, told.likely_ms - told_ms)
         width = padded_ratio(told.high_ms - told_ms, told.low_ms - told_ms)
         self.scores.append(Score(told.low_ms <= start_ms <= told.high_ms, max(error, 1 / error), width))
-
-
-@follows(Estimated, for_policy=True)
-def _foretell(state: "State", event: Estimated, entry: Entry) -> None:
-    state.history.open.setdefault(event.job, (event, entry.time_ms))
-
-
-@follows(jobs.Admitted, for_policy=True)
-def _admit(state: "State", event: jobs.Admitted, entry: Entry) -> None:
-    history = state.history
-    if not event.room:
-        history.supply_asked_ms[event.job] = entry.time_ms
-    elif (asked_ms := history.supply_asked_ms.pop(event.job, None)) is not None:
-        history.supply_waits_ms.append(max(0, entry.time_ms - asked_ms))
-
-
-@follows(runs.Placed, for_policy=True)
-def _start(state: "State", event: runs.Placed, entry: Entry) -> None:
-    if told := state.history.open.pop(event.job, None):
-        state.history.add_start(*told, entry.time_ms)
-
-
-@follows(runs.Exited, for_policy=True)
-def _end(state: "State", event: runs.Exited, entry: Entry) -> None:
-    job = state.jobs[event.job]
-    if job.run.stop is None and event.ending != "lost":
-        state.history.add_run(job.spec.timeout_ms, job.run.held_ms(entry.time_ms))
-
-
-@follows(jobs.Abandoned, jobs.CancelRequested, jobs.Held, jobs.Reprioritised, jobs.Withdrawn, for_policy=True)
-def _forget(state: "State", event: JobEvent, _: Entry) -> None:
-    state.history.open.pop(event.job, None)
-    state.history.supply_asked_ms.pop(event.job, None)

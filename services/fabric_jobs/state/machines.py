@@ -87,7 +87,7 @@ class Touched(NamedTuple):
     jobs: dict[str, None]
 
 
-class _Demand(NamedTuple):
+class Demand(NamedTuple):
     pool: str
     type: str
     machine_milli: int
@@ -116,7 +116,7 @@ class Machines:
         """By pool, when each job on its machines reaches its timeout."""
         self.version = 0
         """Moves whenever `could_supply` may answer differently."""
-        self._demands: dict[str, _Demand] = {}
+        self.demands: dict[str, Demand] = {}
         self._demand_milli: Counter[tuple[str, str]] = Counter()
         self._touched = Touched(0, {}, {})
 
@@ -135,8 +135,8 @@ class Machines:
         if not demands:
             return None
         asked = self._demand_milli.copy()
-        alike = {(other.claim, other.replicas): other for other in extra}
-        for key, times in Counter((other.claim, other.replicas) for other in extra).items():
+        alike = {(other.claim, other.replicas, other.topology): other for other in extra}
+        for key, times in Counter((other.claim, other.replicas, other.topology) for other in extra).items():
             for each in self._demands_of(alike[key], pools, now_ms)[:1]:
                 asked[each.pool, each.type] += times * each.machine_milli
         roomy = tuple(
@@ -200,11 +200,14 @@ class Machines:
     def count_demand(self, job: str, spec: JobSpec, pools: Collection[str], now_ms: int) -> None:
         self.drop_demand(job)
         for each in self._demands_of(spec, pools, now_ms)[:1]:
-            self._demands[job] = each
-            self._demand_milli[each.pool, each.type] += each.machine_milli
+            self.add_demand(job, each)
+
+    def add_demand(self, job: str, demand: Demand) -> None:
+        self.demands[job] = demand
+        self._demand_milli[demand.pool, demand.type] += demand.machine_milli
 
     def drop_demand(self, job: str) -> bool:
-        if each := self._demands.pop(job, None):
+        if each := self.demands.pop(job, None):
             self._demand_milli[each.pool, each.type] -= each.machine_milli
         return each is not None
 
@@ -222,16 +225,16 @@ class Machines:
         """For an observer of the entry that was folded last."""
         return self._touched if self._touched.sequence == entry.sequence else None
 
-    def _demands_of(self, spec: JobSpec, pools: Collection[str] | None, now_ms: int) -> list[_Demand]:
+    def _demands_of(self, spec: JobSpec, pools: Collection[str] | None, now_ms: int) -> list[Demand]:
         """By pool, the cheapest first: its cheapest type, and the least part of a machine that would do."""
         if not self.supply.offers:
             return []
         per_machine = self.supply.need_of(spec, now_ms, pools).per_machine
-        found: dict[str, _Demand] = {}
+        found: dict[str, Demand] = {}
         for offer in sorted(
             per_machine, key=lambda each: each.cost * machines_for(spec.replicas, per_machine[each])
         ):
             milli = max(1, spec.replicas * WHOLE_MACHINE // per_machine[offer])
-            best = found.setdefault(offer.key.pool, _Demand(offer.key.pool, offer.key.type, milli))
+            best = found.setdefault(offer.key.pool, Demand(offer.key.pool, offer.key.type, milli))
             found[best.pool] = best._replace(machine_milli=min(milli, best.machine_milli))
         return list(found.values())

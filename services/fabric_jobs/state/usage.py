@@ -3,21 +3,16 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from fabric_jobs.capacity.ledger import Ledger
-from fabric_jobs.state.dispatch import follows
 from fabric_schemas.claim import WHOLE_GPU, Claim, Slot, model_matches
 from fabric_schemas.config.policy import Policy
-from fabric_schemas.events import Entry, JobEvent, jobs, runs
-from fabric_schemas.events.control import ConfigApplied
+from fabric_schemas.events import jobs
 from fabric_schemas.reasons.admission import CPU, GPU, MEMORY, gpus_of, model_of
-from fabric_schemas.records import Job, Stage
+from fabric_schemas.records import Job
 from fabric_schemas.spec import JobSpec
 from fabric_schemas.units import DAY_MS
-
-if TYPE_CHECKING:
-    from fabric_jobs.state.fold import State
 
 CORES_TO_A_GPU = 32
 """Fair share counts a run without GPUs by its cores."""
@@ -93,6 +88,18 @@ class Holding(NamedTuple):
     """It had waited long enough to go first for that alone."""
 
 
+class Meter(NamedTuple):
+    """A team's past, and the rates at which it grows."""
+
+    running_load_milli: int
+    running_overdue_milli: int
+    recent_milli: float
+    recent_overdue_milli: float
+    metered_milli: int
+    metered_to_ms: int
+    by_day: dict[int, int]
+
+
 class TeamUse:
     def __init__(self) -> None:
         self.holdings: dict[str, Holding] = {}
@@ -106,6 +113,16 @@ class TeamUse:
         self._recent_milli = self._recent_overdue_milli = 0.0
         self._metered_milli = self._metered_to_ms = 0
         self._by_day: dict[int, int] = {}
+
+    def read_meter(self) -> Meter:
+        running = self._running_load_milli, self._running_overdue_milli
+        recent = self._recent_milli, self._recent_overdue_milli
+        return Meter(*running, *recent, self._metered_milli, self._metered_to_ms, self._by_day)
+
+    def set_meter(self, meter: Meter) -> None:
+        self._running_load_milli, self._running_overdue_milli = meter[:2]
+        self._recent_milli, self._recent_overdue_milli = meter[2:4]
+        self._metered_milli, self._metered_to_ms, self._by_day = meter[4:]
 
     def count(self, holding: Holding, sign: int) -> None:
         amounts = holding.amounts
@@ -220,56 +237,3 @@ class Usage:
 
 
 _IDLE = TeamUse()
-
-
-@follows(ConfigApplied, for_policy=True)
-def _configure(state: "State", event: ConfigApplied, entry: Entry) -> None:
-    usage = state.usage
-    for use in usage.teams.values():
-        use.meter(entry.time_ms, usage.policy.half_life_ms)
-    usage.policy = event.config.policy
-    usage.overflow_pools = frozenset(pool.name for pool in event.config.pools if pool.on_demand)
-
-
-@follows(jobs.Admitted, for_policy=True)
-def _hold(state: "State", event: jobs.Admitted, _: Entry) -> None:
-    if event.room:
-        job, usage = state.jobs[event.job], state.usage
-        usage.hold(usage.holding_for(job, event, state.ledger, event.room, job.updated_ms))
-
-
-@follows(runs.Placed, for_policy=True)
-def _start_meter(state: "State", event: runs.Placed, _: Entry) -> None:
-    job, usage = state.jobs[event.job], state.usage
-    held, amounts = usage.holdings[job.id], amounts_for(job.spec, state.ledger, event.slots)
-    if amounts != held.amounts:
-        usage.hold(held._replace(amounts=amounts))
-    usage.move_end(job.id, job.updated_ms + job.spec.timeout_ms)
-    _count_running(usage, job, 1)
-
-
-@follows(runs.Started, runs.StopRequested, for_policy=True)
-def _move_end(state: "State", event: runs.Started | runs.StopRequested, _: Entry) -> None:
-    job = state.jobs[event.job]
-    stopping_ms = job.run.stop_requested_ms
-    ends_ms = (
-        job.updated_ms + job.spec.timeout_ms
-        if stopping_ms is None
-        else stopping_ms + state.config.policy.grace_ms
-    )
-    state.usage.move_end(job.id, ends_ms)
-
-
-@follows(runs.Exited, jobs.Blocked, jobs.Withdrawn, jobs.Held, jobs.CancelRequested, for_policy=True)
-def _release(state: "State", event: JobEvent, _: Entry) -> None:
-    job, usage = state.jobs[event.job], state.usage
-    if isinstance(event, runs.Exited):
-        _count_running(usage, job, -1)
-    if job.stage not in (Stage.HAS_ROOM, Stage.PLACED):
-        usage.release(job.id)
-
-
-def _count_running(usage: Usage, job: Job, sign: int) -> None:
-    use = usage.teams[job.team]
-    use.meter(job.updated_ms, usage.policy.half_life_ms)
-    use.count_running(usage.holdings[job.id], job.run.metered_gpu_milli, sign)

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import lru_cache
+from http.client import responses
 from itertools import chain
 from threading import BoundedSemaphore
 from typing import Any
@@ -42,8 +43,18 @@ _AWS_CREDENTIALS = (
     "AWS_SKIP_SIGNATURE",
     "AWS_WEB_IDENTITY_TOKEN_FILE",
 )
-_STATUS = re.compile(r"status code: (\d{3}) ([A-Za-z ]+)")
+NO_CREDENTIALS = "no credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+_STATUS = re.compile(r"status code: (\d{3}) ")
+_ODD_KEY = re.compile(r'[Pp]ath "(.*?)"(?: contained empty path segment|: Encountered illegal)', re.DOTALL)
 _SERVER_CODE = re.compile(r"<Code>(\w+)</Code>")
+
+
+def error_for_status(location: str, status: int, server_code: str | None) -> StorageError:
+    detail = f"{status} {responses.get(status, '')}".strip() + (f" ({server_code})" if server_code else "")
+    if status == 404:
+        return Missing(location, detail)
+    transient = status >= 500 or status in (408, 409, 429) or "RequestTimeout" in detail
+    return (Unavailable if transient else Refused)(location, detail)
 
 
 def _sorted(location: str, error: Exception) -> StorageError:
@@ -51,11 +62,13 @@ def _sorted(location: str, error: Exception) -> StorageError:
     text = str(error)
     if status := _STATUS.search(text):
         code = _SERVER_CODE.search(text)
-        detail = f"{status[1]} {status[2].strip()}" + (f" ({code[1]})" if code else "")
-        if status[1] == "404":
-            return Missing(location, detail)
-        transient = int(status[1]) >= 500 or status[1] in ("408", "409", "429") or "RequestTimeout" in detail
-        return (Unavailable if transient else Refused)(location, detail)
+        return error_for_status(location, int(status[1]), code[1] if code else None)
+    if odd := _ODD_KEY.search(text):
+        return Refused(
+            location,
+            f"the key {odd[1][:200]!r} has an empty, '.' or '..' step or a control character: "
+            "rename the object, or name a folder without it",
+        )
     summary = text.partition("\n")[0].rpartition(" - ")[2][:200]
     if isinstance(error, FileNotFoundError):
         return Missing(location, "no such object")
@@ -83,7 +96,7 @@ def _client(bucket_url: str, environment: tuple[tuple[str, str], ...]) -> Object
     settings = dict(environment)
     no_metadata = settings.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true"
     if bucket_url.startswith("s3") and no_metadata and not any(map(settings.get, _AWS_CREDENTIALS)):
-        raise Refused(bucket_url, "no credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+        raise Refused(bucket_url, NO_CREDENTIALS)
     options: Any = {
         "allow_http": any("ENDPOINT" in name and value.startswith("http://") for name, value in environment),
         "connect_timeout": timedelta(seconds=5),

@@ -1,42 +1,51 @@
 """A job's inputs: each is one file or a whole folder, at a path or in a bucket."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from fabric_jobs.storage.errors import Missing
 from fabric_jobs.storage.folder import Folder, file_errors
+from fabric_jobs.storage.input_paths import InputPaths, input_paths
 from fabric_jobs.storage.locations import is_remote, local_path, open_store
 from fabric_jobs.storage.parallel import transfer_each
+from fabric_jobs.storage.source_omissions import some_of
 from fabric_jobs.storage.store import Entry, Store
+
+if TYPE_CHECKING:
+    from fabric_jobs.storage.s3_keys import S3Keys
+
+
+class Survey(NamedTuple):
+    size_bytes: int
+    notes: tuple[str, ...] = ()
+    """Clauses on the objects that the job will find under another name than their key."""
 
 
 def measure(location: str) -> int:
     """The input's size in bytes. Raises `Missing` if there is nothing at `location`."""
+    return survey(location).size_bytes
+
+
+def survey(location: str) -> Survey:
+    """Like `measure`. Raises `Refused` if the input holds a key that no path can stand for."""
     if is_remote(location):
         if single := _single_object(location):
-            return single[1].size_bytes
-        return sum(entry.size_bytes for entry in _objects(open_store(location)))
+            return Survey(single[1].size_bytes)
+        files = _paths(open_store(location)).files
+        moved = sorted(f"{entry.key} as {path}" for path, entry in files.items() if path != entry.key)
+        notes = (
+            (f"keys that cannot be paths are staged under other names: {some_of(moved)}",) if moved else ()
+        )
+        return Survey(sum(entry.size_bytes for entry in files.values()), notes)
     with file_errors(location):
         path = local_path(location).resolve(strict=True)
-        return (
+        return Survey(
             sum(entry.size_bytes for entry in Folder(path).walk()) if path.is_dir() else path.stat().st_size
         )
 
 
-def fetch(location: str, destination: Path, *, may_be_empty: bool = False) -> None:
-    """Make the input appear at `destination`: a download from a bucket, or a link to a path.
-
-    A store has no empty folders, so an input that `may_be_empty` and is not there becomes one.
-    """
-    try:
-        _fetch(location, destination)
-    except Missing:
-        if not may_be_empty or destination.exists():
-            raise
-        with file_errors(destination):
-            destination.mkdir()
-
-
-def _fetch(location: str, destination: Path) -> None:
+def fetch(location: str, destination: Path) -> None:
+    """Make the input appear at `destination`: a download from a bucket, or a link to a path."""
     with file_errors(location):
         destination.parent.mkdir(parents=True, exist_ok=True)
         if not is_remote(location):
@@ -46,12 +55,25 @@ def _fetch(location: str, destination: Path) -> None:
         elif single := _single_object(location):
             single[0].download(single[1].key, destination)
         else:
-            store = open_store(location)
-            transfer_each(
-                _objects(store),
-                lambda entry: entry.size_bytes,
-                lambda entry: store.download(entry.key, destination / entry.key),
-            )
+            _fetch_folder(open_store(location), destination)
+
+
+def _fetch_folder(store: Store, destination: Path) -> None:
+    paths, exact = _paths(store), _exact_keys(store)
+    for folder in sorted({"", *paths.folders}):
+        (destination / folder).mkdir(exist_ok=True)
+
+    def download(path: str) -> None:
+        key, size_bytes = paths.files[path]
+        if exact and (key != path or not key.isprintable()):
+            exact.download(key, destination / path)
+        elif not exact and size_bytes == 0 and store.size(key) is None:
+            # obstore lists a folder's marker without its slash.
+            (destination / path).mkdir(exist_ok=True)
+        else:
+            store.download(key, destination / path)
+
+    transfer_each(list(paths.files), lambda path: paths.files[path].size_bytes, download)
 
 
 def _single_object(location: str) -> tuple[Store, Entry] | None:
@@ -61,15 +83,25 @@ def _single_object(location: str) -> tuple[Store, Entry] | None:
     store = open_store(parent)
     size_bytes = store.size(name)
     # Some stores answer for a folder as if it were an empty object.
-    if size_bytes is None or (size_bytes == 0 and any(store.walk(name))):
+    if size_bytes is None or (size_bytes == 0 and _holds_objects(open_store(location))):
         return None
     return store, Entry(name, size_bytes)
 
 
-def _objects(store: Store) -> list[Entry]:
-    """What a folder holds, without the empty objects by which consoles mark its subfolders."""
-    entries = list(store.walk())
+def _holds_objects(store: Store) -> bool:
+    return any((_exact_keys(store) or store).walk())
+
+
+def _paths(store: Store) -> InputPaths:
+    entries = list((_exact_keys(store) or store).walk())
     if not entries:
         raise Missing(store.root, "no object has this name or prefix")
-    folders = {str(parent) for entry in entries for parent in Path(entry.key).parents}
-    return [entry for entry in entries if entry.key not in folders]
+    return input_paths(store.root, entries)
+
+
+def _exact_keys(store: Store) -> "S3Keys | None":
+    if not store.root.lower().startswith("s3://"):
+        return None
+    from fabric_jobs.storage.s3_keys import S3Keys  # botocore is slow to load
+
+    return S3Keys(store.root)

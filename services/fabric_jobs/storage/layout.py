@@ -1,27 +1,48 @@
 """Where things are kept in FABRIC_STORE.
 
     sources/<team>/<sha256>.tar.gz              see `sources`
+    uses/sources/<team>/<archive>/<time>        see `source_uses`
+    deleting/<time>-<token>                     see `deletions`
     jobs/<job>/<run>/<replica>/outputs/...      what the application wrote
     jobs/<job>/<run>/<replica>/log              its standard output and error
     jobs/<job>/<run>/<replica>/receipt.json     lists both, and is written last
-    jobs/<job>/<run>/<replica>/checkpoint/...
-    jobs/<job>/<run>/<replica>/checkpoint.json  lists the checkpoint, and is written after it
-    results/<job>/                              the results of a job that names no place for them
+    checkpoints/<job>/<run>/<replica>/...       the files of its checkpoints; see `checkpoints`
+    checkpoints/<job>/<run>/<replica>.json      lists them
+    checkpoints/<job>/superseded                the last run whose checkpoint has been taken up
+    checkpoints/<job>/kept.json                 the last checkpoint of a job that did not succeed
+    results/<team>/<job>/                       the results of a job that names no place for them
 
 A replica writes only under its own run's number, so a stale run cannot overwrite a later one.
 """
 
 from typing import NamedTuple
 
+SOURCES = "sources"
+SOURCE_USES = "uses"
+DELETING = "deleting"
 JOBS = "jobs"
+CHECKPOINTS = "checkpoints"
+RESULTS = "results"
 
 
 def job_prefix(job: str) -> str:
     return f"{JOBS}/{job}"
 
 
+def checkpoint_prefix(job: str) -> str:
+    return f"{CHECKPOINTS}/{job}"
+
+
+def superseded_runs(job: str) -> str:
+    return f"{checkpoint_prefix(job)}/superseded"
+
+
+def kept_checkpoint(job: str) -> str:
+    return f"{checkpoint_prefix(job)}/kept.json"
+
+
 def results_prefix(job: str) -> str:
-    return f"results/{job}"
+    return f"{RESULTS}/{job}"
 
 
 class Replica(NamedTuple):
@@ -48,7 +69,16 @@ class Replica(NamedTuple):
         return f"{self.prefix}/receipt.json"
 
     @property
+    def checkpoint_files(self) -> str:
+        return f"{checkpoint_prefix(self.job)}/{self.run}/{self.replica}"
+
+    @property
+    def checkpoint_record(self) -> str:
+        return f"{self.checkpoint_files}.json"
+
+    @property
     def checkpoint(self) -> str:
+        """Where a pod of 0.1.0 saves it, with the receipt below."""
         return f"{self.prefix}/checkpoint"
 
     @property

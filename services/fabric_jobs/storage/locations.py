@@ -1,5 +1,6 @@
 """From a location, as a user writes it, to a store."""
 
+import os
 from pathlib import Path
 
 from fabric_jobs.storage.errors import Refused
@@ -15,6 +16,21 @@ def is_remote(location: str) -> bool:
 
 def local_path(location: str) -> Path:
     return Path(location.removeprefix("file://")).absolute()
+
+
+def real_location(location: str) -> str:
+    return location.rstrip("/") if is_remote(location) else os.path.realpath(location.removeprefix("file://"))
+
+
+def key_within(store: str, location: str) -> str | None:
+    """The location's key, if it is inside the store. Blocks, as it follows links."""
+    root, place = f"{real_location(store).rstrip('/')}/", real_location(location)
+    return place.removeprefix(root) if place.startswith(root) else None
+
+
+def overlap(one: str, other: str) -> bool:
+    """Whether two keys are the same, or one is a folder that holds the other."""
+    return f"{one}/".startswith(f"{other}/") or f"{other}/".startswith(f"{one}/")
 
 
 def open_store(location: str | Path) -> Store:

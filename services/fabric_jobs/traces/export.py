@@ -101,6 +101,14 @@ def by_service(spans: Iterable[Span]) -> list[list[Span]]:
     return list(batches.values())
 
 
+def names_a_collector() -> bool:
+    """A mistake in naming one counts too: it is reported when the exporter is made."""
+    try:
+        return _chosen_kind() != "none"
+    except StartError:
+        return True
+
+
 def _chosen_kind() -> str:
     kind = _first_set(["OTEL_TRACES_EXPORTER"]).lower()
     if _first_set(["OTEL_SDK_DISABLED"]).lower() == "true":

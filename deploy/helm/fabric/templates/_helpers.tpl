@@ -24,6 +24,7 @@ labels:
   {{- $service := mergeOverwrite (deepCopy $.Values.defaults) ($own | default dict) -}}
   {{- $tag := $service.tag | default $.Values.image.tag | default $.Chart.AppVersion | toString -}}
   {{- $_ := set $service "image" (printf "%s/%s:%s" $.Values.image.repository $name $tag) -}}
+  {{- $_ := set $service "helperImage" (printf "%s/%s:%s" $.Values.image.repository (ternary "helper" $name $.Values.image.helper) $tag) -}}
   {{- if $service.enabled }}{{ $_ := set $services $name $service }}{{ end -}}
 {{- end -}}
 {{- toYaml $services -}}

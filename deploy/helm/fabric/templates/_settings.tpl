@@ -17,7 +17,7 @@ OTEL_EXPORTER_OTLP_ENDPOINT: {{ $values.tracing.otlpEndpoint | quote }}
 {{- end }}
 {{- if eq $name "executor" }}
 FABRIC_BACKEND: kubernetes
-FABRIC_HELPER_IMAGE: {{ (last .).image | quote }}
+FABRIC_HELPER_IMAGE: {{ (last .).helperImage | quote }}
 {{- end }}
 {{- if eq $name "gateway" }}
 {{- $redis := printf "%s://%s:6379" (ternary "rediss" "redis" (ne $values.redis.tlsSecret "")) (include "fabric.name" (list $ "redis")) }}

@@ -8,6 +8,8 @@ import typer
 from fabric_jobs.cli.exits import CommandError, ExitCode
 from fabric_jobs.cli.options import AsJson, JobId
 
+_SKIPPED_SHOWN = 10
+
 
 def register(app: typer.Typer) -> None:
     app.command()(download)
@@ -53,5 +55,7 @@ def download(
     say(f"{folder}: {files} file{'s' * (files != 1)}, {format_bytes(size_bytes)}, verified")
     if not manifest.complete:
         note("The job did not finish its work. Whatever its runs left is in partial/.")
-    if manifest.skipped:
-        note(f"Not everything was published: see `skipped` in its manifest.json ({len(manifest.skipped)}).")
+    for skipped in manifest.skipped[:_SKIPPED_SHOWN]:
+        note(f"Not published: {skipped.message}.")
+    if len(manifest.skipped) > _SKIPPED_SHOWN:
+        note(f"See `skipped` in its manifest.json for all {len(manifest.skipped)}.")

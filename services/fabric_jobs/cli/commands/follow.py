@@ -34,9 +34,11 @@ def wait(
         raise CommandError(f"--timeout: {error}") from None
     with Client() as client:
         view = follow(client, look_up(client, job), timeout_s=timeout_s)
-    if not view.phase.is_final:
-        raise CommandError(f"{view.id} is still {view.phase} after {timeout}, and goes on", ExitCode.FAILED)
-    finish(view, as_json=as_json)
+        if not view.phase.is_final:
+            raise CommandError(
+                f"{view.id} is still {view.phase} after {timeout}, and goes on", ExitCode.FAILED
+            )
+        finish(client, view, as_json=as_json)
 
 
 def logs(

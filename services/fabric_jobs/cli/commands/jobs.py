@@ -147,7 +147,7 @@ def _print_job(job: "JobView") -> None:
     import shlex
 
     from fabric_jobs.cli.output import print_fields, print_table, say
-    from fabric_jobs.cli.wording import clock, needs, note_lines, phase_text, where
+    from fabric_jobs.cli.wording import clock, kept_checkpoint, needs, note_lines, phase_text, where
     from fabric_schemas.units import format_duration
 
     now_ms, spec = _now_ms(), job.spec
@@ -163,7 +163,9 @@ def _print_job(job: "JobView") -> None:
             ("priority", job.priority),
             ("sweep", job.sweep),
             ("rerun of", job.rerun_of),
-            ("command", shlex.join(spec.command) if spec else None),
+            ("resumes", job.resumes and f"from the checkpoint of {job.resumes}"),
+            ("setup", shlex.join(spec.setup) if spec else None),
+            ("command", shlex.join(spec.entrypoint + spec.command) if spec else None),
             ("params", ", ".join(f"{name}={value}" for name, value in spec.params.items()) if spec else None),
             ("image", spec.image if spec else None),
             ("source", (spec.source.commit or spec.source.digest) if spec and spec.source else None),
@@ -172,6 +174,7 @@ def _print_job(job: "JobView") -> None:
                 "results",
                 job.outputs and job.outputs + ("" if job.manifest else " (nothing is published there yet)"),
             ),
+            ("checkpoint", kept_checkpoint(job, now_ms)),
             ("trace", job.trace_url),
         ]
     )

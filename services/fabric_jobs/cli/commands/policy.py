@@ -19,7 +19,10 @@ def policy(as_json: AsJson = False) -> None:
     if as_json:
         print_json(view)
         return
-    print_fields((rule.name, rule.text) for rule in view.rules)
+    if view.note:
+        say(f"Note: {view.note}.", style="yellow")
+    if view.rules:
+        print_fields((rule.name, rule.text) for rule in view.rules)
     say()
     print_table(
         ["team", ">weight", "guaranteed", "limits", ">GPUs held", ">recent use"],

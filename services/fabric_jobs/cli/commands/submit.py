@@ -10,7 +10,7 @@ from fabric_jobs.cli.options import AsJson, JobId
 
 if TYPE_CHECKING:
     from fabric_jobs.client import Client
-    from fabric_schemas.api.jobs import Submission
+    from fabric_schemas.api.jobs import JobView, Submission, SweepView
     from fabric_schemas.files.job import JobFile
 
 File = Annotated[
@@ -19,6 +19,15 @@ File = Annotated[
 Wait = Annotated[bool, typer.Option("--wait", help="Follow it to its end, and exit as it did.")]
 Key = Annotated[str | None, typer.Option(help="However often this key is sent, it makes one job.")]
 Pairs = list[str] | None
+Env = Annotated[
+    Pairs,
+    typer.Option(
+        "--env",
+        "-e",
+        metavar="NAME[=VALUE]",
+        help="A variable; with no value, as it is here. May be repeated.",
+    ),
+]
 
 
 def register(app: typer.Typer) -> None:
@@ -28,15 +37,15 @@ def register(app: typer.Typer) -> None:
     app.command()(rerun)
 
 
-def check(file: File, as_json: AsJson = False) -> None:
+def check(file: File, env: Env = None, as_json: AsJson = False) -> None:
     """Say whether a job could run, and when. Nothing is recorded."""
     import time
 
     from fabric_jobs.cli.output import print_json, say, styled
-    from fabric_jobs.cli.wording import count, note_lines, outlook_lines
+    from fabric_jobs.cli.wording import count, needs, note_lines, outlook_lines
     from fabric_jobs.client import Client
 
-    job = _read(file)
+    job = _read(file, env)
     with Client() as client:
         result = client.check(_prepared(client, job))
     if as_json:
@@ -45,11 +54,14 @@ def check(file: File, as_json: AsJson = False) -> None:
         say(f"It could never run here, because of {count(len(result.problems), 'problem')}:", style="red")
         for problem in result.problems:
             say(f"  - {problem.message}", styled(f"[{problem.code}]", "dim"))
+        for line in note_lines(result.notes):
+            say(line)
     elif result.ok:
         waits = f"It would wait: {result.waits_for}." if result.waits_for else "It would start now."
         say(styled("It can run here.", "green"), waits)
         outlook = outlook_lines(result, time.time_ns() // 10**6) if result.waits_for else ()
-        for line in (*outlook, *note_lines(result.notes)):
+        gets = [f"It would get {needs(result.spec)}."] if result.spec else []
+        for line in (*outlook, *gets, *note_lines(result.notes)):
             say(line)
     if result.problems:
         raise typer.Exit(ExitCode.REJECTED)
@@ -59,21 +71,27 @@ def check(file: File, as_json: AsJson = False) -> None:
         )
 
 
-def submit(file: File, wait: Wait = False, key: Key = None, as_json: AsJson = False) -> None:
+def submit(file: File, wait: Wait = False, key: Key = None, env: Env = None, as_json: AsJson = False) -> None:
     """Submit a job, or a sweep of jobs."""
     from fabric_jobs.client import Client
 
-    job = _read(file)
+    job = _read(file, env)
     with Client() as client:
         _see_off(client, _send(client, job, key), wait=wait, as_json=as_json)
 
 
-def rerun(job: JobId, wait: Wait = False, key: Key = None, as_json: AsJson = False) -> None:
+def rerun(
+    job: JobId,
+    resume: Annotated[bool, typer.Option("--resume", help="Start from its last checkpoint.")] = False,
+    wait: Wait = False,
+    key: Key = None,
+    as_json: AsJson = False,
+) -> None:
     """Submit a job again, with the same source and image digest."""
     from fabric_jobs.client import Client
 
     with Client() as client:
-        _see_off(client, client.rerun(job, key=key), wait=wait, as_json=as_json)
+        _see_off(client, client.rerun(job, key=key, resume=resume), wait=wait, as_json=as_json)
 
 
 def run(
@@ -89,7 +107,21 @@ def run(
     priority: Annotated[str | None, typer.Option(help="A priority class.")] = None,
     replicas: Annotated[int | None, typer.Option(help="More than 1 is a gang.")] = None,
     source: Annotated[str, typer.Option(help="A folder or git URL to run in, or `none`.")] = ".",
-    env: Annotated[Pairs, typer.Option("--env", "-e", metavar="NAME=VALUE", help="May be repeated.")] = None,
+    setup: Annotated[
+        str | None, typer.Option(help="Runs first, such as 'pip install -r requirements.txt'.")
+    ] = None,
+    workdir: Annotated[str | None, typer.Option(help="A folder of the source, or an absolute path.")] = None,
+    keep_entrypoint: Annotated[
+        bool, typer.Option("--keep-entrypoint", help="Give the command to the image's ENTRYPOINT.")
+    ] = False,
+    one_per_node: Annotated[
+        bool, typer.Option("--one-per-node", help="No two replicas on one node.")
+    ] = False,
+    resume: Annotated[
+        str | None, typer.Option(metavar="ID", help="Start from this job's last checkpoint.")
+    ] = None,
+    env: Env = None,
+    expand: Annotated[bool, typer.Option("--expand", help="Replace $NAME in --env and the command.")] = False,
     param: Annotated[Pairs, typer.Option(metavar="NAME=VALUE", help="May be repeated.")] = None,
     inputs: Annotated[Pairs, typer.Option("--input", metavar="NAME=PLACE", help="May be repeated.")] = None,
     outputs: Annotated[str | None, typer.Option(help="A folder or bucket for the results.")] = None,
@@ -108,11 +140,13 @@ def run(
         command=command[0] if len(command) == 1 else command,
         resources=_given(gpu=gpu, cpu=cpu, memory=memory, scratch=scratch),
         source=None if source == "none" else source,
-        env=_mapping("--env", env),
+        env=_variables(env, expand),
         params=_mapping("--param", param),
         inputs=_mapping("--input", inputs),
         **_given(image=image, team=team, name=name, timeout=timeout, priority=priority),
         **_given(replicas=replicas, outputs=outputs, after=after),
+        **_given(setup=setup, workdir=workdir, resume=resume, keep_entrypoint=keep_entrypoint, expand=expand),
+        topology={"one_per_node": one_per_node},
     )
     job = validate_job(request).anchored(Path.cwd())
     with Client() as client:
@@ -135,16 +169,28 @@ def _mapping(option: str, pairs: Pairs) -> dict[str, str]:
     return mapping
 
 
-def _read(file: Path) -> "JobFile":
+def _variables(pairs: Pairs, expand: bool) -> dict[str, str]:
+    import os
+
+    if unset := next((name for name in pairs or () if "=" not in name and name not in os.environ), None):
+        raise CommandError(f"--env {unset}: it is not set here. Export it, or write {unset}=VALUE")
+    # A value that is passed through has been expanded already.
+    own = {name: value.replace("$", "$$") if expand else value for name, value in os.environ.items()}
+    return _mapping("--env", [pair if "=" in pair else f"{pair}={own[pair]}" for pair in pairs or ()])
+
+
+def _read(file: Path, env: Pairs) -> "JobFile":
     import sys
 
     from fabric_jobs.client.files import load_job
     from fabric_schemas.files.documents import MAX_FILE_BYTES
-    from fabric_schemas.files.job import read_job
+    from fabric_schemas.files.job import read_job, validate_job
 
     if str(file) == "-":
-        return read_job(sys.stdin.buffer.read(MAX_FILE_BYTES + 1), "<stdin>").anchored(Path.cwd())
-    return load_job(file)
+        job = read_job(sys.stdin.buffer.read(MAX_FILE_BYTES + 1), "<stdin>").anchored(Path.cwd())
+    else:
+        job = load_job(file)
+    return validate_job(job.to_request() | {"env": job.env | _variables(env, job.expand)}) if env else job
 
 
 def _prepared(client: "Client", job: "JobFile") -> dict[str, Any]:
@@ -178,7 +224,7 @@ def _see_off(client: "Client", submission: "Submission", *, wait: bool, as_json:
     except (KeyboardInterrupt, FabricError):
         note(f"{submission.id} was submitted and goes on. `fabctl wait {submission.id}` follows it.")
         raise
-    finish(view, as_json=as_json, by_outcome=wait)
+    finish(client, view, as_json=as_json, by_outcome=wait)
 
 
 def _attach(client: "Client", job: str) -> NoReturn:
@@ -186,11 +232,15 @@ def _attach(client: "Client", job: str) -> NoReturn:
     from fabric_jobs.cli.output import note
 
     try:
-        follow(client, client.job(job), until=lambda view: view.phase in ("running", "publishing"))
+        follow(client, client.job(job), until=_has_output)
         print_output(client.logs(job, run=1, follow=True, onward=True))
         view = client.wait(job)
     except KeyboardInterrupt:
         client.cancel(job)
         note(f"Cancelling {job}.")
         view = client.wait(job)
-    finish(view, as_json=False, show=note)
+    finish(client, view, as_json=False, has_shown_output=True)
+
+
+def _has_output(view: "JobView | SweepView") -> bool:
+    return view.phase in ("running", "publishing") or getattr(view, "code", None) == "setting_up"

@@ -43,6 +43,7 @@ def up(
     teams = teams_in(config)
 
     def on_ready(url: str) -> None:
+        _finish_upgrade(folder)
         say(f"ready at {url}")
         if folder != default_state_dir().resolve():
             note(f"For other commands to find it: export FABRIC_STATE={folder}")
@@ -61,6 +62,21 @@ def up(
         )
     except LocalError as error:
         raise CommandError(str(error), ExitCode.USAGE) from None
+
+
+def _finish_upgrade(state: Path) -> None:
+    """Every service here is of this release, so there is nobody to wait for."""
+    from fabric_jobs.state.rulebooks.versions import NEWEST_RULES
+
+    if NEWEST_RULES > 1:
+        from fabric_jobs.cli.output import note
+        from fabric_jobs.client import Client, FabricError
+
+        try:
+            with Client(state_dir=state) as client:
+                client.upgrade(finish=True)
+        except FabricError as error:
+            note(f"The upgrade is not finished: {error} `fabctl upgrade --finish` tries again.")
 
 
 def _provide_servers(install: bool) -> None:

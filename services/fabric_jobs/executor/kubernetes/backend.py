@@ -27,7 +27,7 @@ class KubernetesBackend:
     def __init__(self, service: Service, settings: ExecutorSettings) -> None:
         if not settings.helper_image:
             raise StartError(
-                "Set FABRIC_HELPER_IMAGE to the executor's own image: it stages each pod's files."
+                "Set FABRIC_HELPER_IMAGE to this release's helper image: it stages each pod's files."
             )
         if not is_remote(settings.store_location):
             raise StartError(f"Pods cannot reach {settings.store_location}. Set FABRIC_STORE to a bucket.")

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 
 from fabric_jobs.executor.kubernetes.hardware import GPU_DRIVER, GPU_RESOURCE, PCIE_ROOT, mig_resource
-from fabric_jobs.executor.kubernetes.layout import APPLICATION
+from fabric_jobs.executor.kubernetes.pod.layout import APPLICATION
 from fabric_jobs.kube import Object
 from fabric_schemas.claim import Claim, Slot
 from fabric_schemas.config.kubernetes import KubernetesConfig

@@ -27,6 +27,8 @@ async def dry_run(client: KubeClient, question: DryRunQuestion, site: Site, stat
     spec, config = question.spec, site.config.kubernetes
     problems, notes = _unfit_for_a_pod(spec, site), []
     namespace = config.namespace_of(question.team)
+    if spec.setup and not config.cache_claim:
+        notes.append("No cache outlives a run here, so `setup` downloads everything each time.")
     try:
         # Pools that ask for GPUs in the same way get the same objects.
         pools = {
@@ -47,6 +49,9 @@ async def dry_run(client: KubeClient, question: DryRunQuestion, site: Site, stat
                     f"Namespace {namespace} has no PersistentVolumeClaim {mount.volume}. Correct `volumes`."
                 )
                 problems.append(Problem(code="volume_not_found", message=message))
+        if config.cache_claim and await client.get(VOLUME_CLAIMS, config.cache_claim, namespace) is None:
+            message = f"Namespace {namespace} lacks the cache's claim, {config.cache_claim}. Ask an operator."
+            problems.append(Problem(code="volume_not_found", message=message))
     except KubeUnreachableError as error:
         return DryRunAnswer(problems=tuple(problems), unavailable=clipped(str(error)))
     except KubeError as error:

@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 
-from fabric_jobs.executor.kubernetes.layout import APPLICATION
+from fabric_jobs.executor.kubernetes.pod.layout import APPLICATION
 from fabric_jobs.kube import KubeClient, KubeError
 from fabric_jobs.kube.objects import PODS, Key
+from fabric_jobs.runtime.tasks import wait_for
 from fabric_schemas.questions import LOG_PIECE_BYTES, LogAnswer
 
 MAX_STREAMS = 128
@@ -29,8 +30,7 @@ class _Stream:
     async def take(self) -> bytes:
         if not self._buffer and not self.task.done():
             self._has_news.clear()
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._has_news.wait(), self._patience_s)
+            await wait_for(self._has_news, self._patience_s)
         self._patience_s = MORE_BYTES_S
         piece = bytes(self._buffer[:LOG_PIECE_BYTES])
         del self._buffer[:LOG_PIECE_BYTES]

@@ -1,29 +1,44 @@
 """The objects of one run: a pod for each replica, its claim on devices, and a gang's Service."""
 
-import json
 import math
 from collections.abc import Iterator
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from fabric_jobs.executor.backend import Assignment
-from fabric_jobs.executor.environment import Rendezvous, RunFolders, run_environment
-from fabric_jobs.executor.kubernetes import layout, names
+from fabric_jobs.executor.environment import (
+    GPU_OVERRIDES,
+    Rendezvous,
+    RunFolders,
+    expanded_environment,
+    run_environment,
+)
+from fabric_jobs.executor.kubernetes import names
 from fabric_jobs.executor.kubernetes.devices import DeviceAsk, ask_for_devices
-from fabric_jobs.executor.kubernetes.layout import APPLICATION, GATE, MESSAGE, ROOT, Folders, Order
 from fabric_jobs.executor.kubernetes.nodes import ALWAYS_TOLERATED
+from fabric_jobs.executor.kubernetes.pod import commands, layout
+from fabric_jobs.executor.kubernetes.pod.layout import (
+    CACHE,
+    GATE,
+    MESSAGE,
+    ROOT,
+    TOOLKIT,
+    AgentOrder,
+    Folders,
+    LaunchOrder,
+)
 from fabric_jobs.kube import Object, Resource
 from fabric_jobs.kube.objects import RESOURCE_CLAIMS, SERVICES
 from fabric_schemas.config import Config
-from fabric_schemas.units import MIB
+from fabric_schemas.units import GIB, MIB
 
 RENDEZVOUS_PORT = 29500
 HELPER_REQUESTS = {"cpu": 100, "memory": 64 * MIB}
 HELPER_LIMITS = {"cpu": 2000, "memory": 512 * MIB}
+SCRATCH_HEADROOM_BYTES = 16 * GIB
+"""The launcher stops a job at its scratch. The kubelet would kill the collector too, so it allows more."""
 
 _FOLDERS = Folders.under(ROOT)
-_BUSYBOX = f"{_FOLDERS.own}/busybox"
-# They would give a container GPUs, or GPU memory, that it was not allotted.
-_GPU_OVERRIDES = ("NVIDIA_VISIBLE_DEVICES", "NVIDIA_GPU_MEMORY_LIMIT", "NVIDIA_GPU_MEMORY_REQUEST")
 # CUDA images set it to `all`, which NVIDIA's runtime obeys.
 _NO_GPUS = {"NVIDIA_VISIBLE_DEVICES": "void"}
 
@@ -42,11 +57,12 @@ class Manifests:
         self.run = names.RunId(assignment.job.id, assignment.run.number)
         self.config = site.config.kubernetes
         self.namespace = self.config.namespace_of(assignment.job.team)
-        self.grace_s = _seconds(assignment.grace_ms)
         self._assignment = assignment
         self._spec = assignment.spec
         self._site = site
         self._name = self.run.name(site.installation)
+        self.cache_claim = self.config.cache_claim if self._spec.image else None
+        self._cache = CACHE if self.cache_claim else f"{ROOT}/cache"
 
     def pod_name(self, replica: int) -> str:
         return self.run.pod_name(self._site.installation, replica)
@@ -57,14 +73,17 @@ class Manifests:
         metadata["labels"][names.REPLICA_LABEL] = str(replica)
         metadata["finalizers"] = [names.FINALIZER]
         metadata["annotations"] |= devices.annotations | {
-            names.GATE_ANNOTATION: "" if is_gang else "open",
+            # Shut even for one replica: the kubelet may start a container after its pod was deleted.
+            names.GATE_ANNOTATION: "",
             "karpenter.sh/do-not-disrupt": "true",
             "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
         }
         user = self.config.user
         spec = {
             "restartPolicy": "Never",
-            "terminationGracePeriodSeconds": self.grace_s + _seconds(self.config.deadlines.upload_ms),
+            "terminationGracePeriodSeconds": _seconds(
+                self._assignment.grace_ms + self.config.deadlines.upload_ms
+            ),
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
             "serviceAccountName": self.config.service_account,
@@ -124,15 +143,19 @@ class Manifests:
 
     def _volumes(self) -> list[Object]:
         scratch_bytes = self._spec.claim.scratch_bytes
+        limit = {"sizeLimit": str(scratch_bytes + max(scratch_bytes, SCRATCH_HEADROOM_BYTES))}
         gate = {"path": "open", "fieldRef": {"fieldPath": f"metadata.annotations['{names.GATE_ANNOTATION}']"}}
+        claims = {f"volume-{number}": mount.volume for number, mount in enumerate(self._spec.volumes)}
+        claims |= {"cache": self.cache_claim} if self.cache_claim else {}
         return [
-            {"name": "scratch", "emptyDir": {"sizeLimit": str(scratch_bytes)} if scratch_bytes else {}},
+            {"name": "scratch", "emptyDir": limit if scratch_bytes else {}},
+            {"name": "toolkit", "emptyDir": {}},
             # Data loaders and NCCL need more than the 64 MiB that a container gets.
             {"name": "shared-memory", "emptyDir": {"medium": "Memory"}},
             {"name": "gate", "downwardAPI": {"items": [gate]}},
             *(
-                {"name": f"volume-{number}", "persistentVolumeClaim": {"claimName": mount.volume}}
-                for number, mount in enumerate(self._spec.volumes)
+                {"name": name, "persistentVolumeClaim": {"claimName": claim}}
+                for name, claim in claims.items()
             ),
         ]
 
@@ -142,9 +165,13 @@ class Manifests:
             for number, mount in enumerate(self._spec.volumes)
         ]
 
+    def _own_mounts(self) -> list[Object]:
+        cache = [{"name": "cache", "mountPath": CACHE}] if self.cache_claim else []
+        return [{"name": "scratch", "mountPath": ROOT}, *cache]
+
     def _helpers(self, replica: int) -> list[Object]:
         job, spec, image = self._assignment.job, self._spec, self._site.helper_image
-        order: Order = {
+        order: AgentOrder = {
             "root": ROOT,
             "message": MESSAGE,
             "store": self._site.store,
@@ -155,42 +182,74 @@ class Manifests:
             "replicas": spec.replicas,
             "source": spec.source.digest if spec.source else None,
             "inputs": spec.inputs,
-            "optional_inputs": [name for name in spec.inputs if name in spec.after],
+            "after": list(spec.after),
+            "resume": spec.resume,
+            "cache": self._cache,
+            "cache_bytes": self._site.config.retention.cache_bytes,
+            "cache_idle_ms": self._site.config.retention.cache_idle_ms,
         }
         resources = {"requests": _quantities(self._helper_requests()), "limits": _quantities(HELPER_LIMITS)}
 
-        def helper(name: str, image: str, command: list[str], **more: object) -> Object:
-            return _container(name, image, command, _NO_GPUS) | {"resources": resources, **more}
+        def helper(name: str, image: str, command: list[str], mounts: list[Object], **more: object) -> Object:
+            return _container(name, image, command, _NO_GPUS, mounts) | {"resources": resources, **more}
 
-        def agent(step: str, **more: object) -> Object:
-            command = ["python", "-m", f"{__package__}.agent", step, json.dumps(order)]
+        def agent(step: str, mounts: list[Object], **more: object) -> Object:
             storage = [{"secretRef": {"name": self.config.storage_secret, "optional": True}}]
-            return helper(step, image, command, envFrom=storage, **more)
+            return helper(step, image, commands.agent(step, order), mounts, envFrom=storage, **more)
 
-        prepare = agent(layout.PREPARE)
-        prepare["volumeMounts"] += self._job_mounts()
-        copy = f"/bin/busybox mkdir -p {_FOLDERS.own} && /bin/busybox cp /bin/busybox {_BUSYBOX}"
+        toolkit = [{"name": "toolkit", "mountPath": TOOLKIT}]
+        name_the_user = commands.name_the_user(self.config.user, _FOLDERS.home)
         return [
-            helper(layout.TOOLS, image, ["/bin/busybox", "sh", "-c", copy]),
-            # It does nothing, but its start proves that the image and the secrets are there.
-            helper(layout.PULL, self._image(), [_BUSYBOX, "true"], envFrom=self._secrets()),
-            prepare,
-            agent(layout.COLLECT, restartPolicy="Always"),
+            helper(layout.TOOLS, image, commands.tools(), toolkit),
+            # Its start also proves that the image and the secrets are there.
+            helper(layout.PULL, self._image(), name_the_user, toolkit, envFrom=self._secrets()),
+            agent(layout.PREPARE, self._own_mounts() + self._job_mounts()),
+            agent(layout.COLLECT, self._own_mounts(), restartPolicy="Always"),
         ]
 
+    def _launch(self) -> list[str]:
+        spec = self._spec
+        order: LaunchOrder = {
+            "root": ROOT,
+            "message": MESSAGE,
+            "gate": f"{GATE}/open",
+            "cache": self._cache,
+            # What is still relative starts from the image's own working directory.
+            "working_dir": str(PurePosixPath(_FOLDERS.source if spec.source else "", spec.workdir or "")),
+            "setup_words": len(spec.setup),
+            "entrypoint_words": len(spec.entrypoint),
+            "expand": spec.expand,
+            "timeout_ms": spec.timeout_ms,
+            "grace_ms": self._assignment.grace_ms,
+            "scratch_bytes": spec.claim.scratch_bytes,
+        }
+        return commands.launch(order, [*spec.setup, *spec.entrypoint, *spec.command])
+
     def _application(self, replica: int, devices: DeviceAsk) -> Object:
-        spec, claim = self._spec, self._spec.claim
-        launch = [_BUSYBOX, "sh", f"{_FOLDERS.own}/launch.sh", _FOLDERS.own, f"{GATE}/open", MESSAGE]
-        launch += [str(spec.timeout_ms / 1000), str(self.grace_s), *spec.command]
-        container = _container(APPLICATION, self._image(), launch, self._environment(replica))
-        container["envFrom"] = self._secrets()
-        container["volumeMounts"] += [
+        claim = self._spec.claim
+        mounts = [
+            *self._own_mounts(),
+            {"name": "toolkit", "mountPath": TOOLKIT, "readOnly": True},
+            *(
+                {"name": "toolkit", "mountPath": f"/etc/{name}", "subPath": name, "readOnly": True}
+                for name in ("passwd", "group")
+            ),
             {"name": "gate", "mountPath": GATE, "readOnly": True},
             {"name": "shared-memory", "mountPath": "/dev/shm"},
             *self._job_mounts(),
         ]
-        if spec.source:
-            container["workingDir"] = _FOLDERS.source
+        container = _container(
+            layout.APPLICATION, self._image(), self._launch(), self._environment(replica), mounts
+        )
+        container["envFrom"] = self._secrets()
+        if self._spec.setup:
+            # The one way for a container without a token to tell that it has got somewhere. It never fails.
+            probe = {"exec": {"command": commands.exists(f"{_FOLDERS.own}/{layout.SET_UP}")}}
+            container["startupProbe"] = probe | {
+                "periodSeconds": 2,
+                "timeoutSeconds": 10,
+                "failureThreshold": 2**31 - 1,
+            }
         limits = {"cpu": claim.cpu_milli, "memory": claim.memory_bytes}
         requests = {name: limits[name] - taken for name, taken in self._helper_requests().items()}
         container["resources"] = {
@@ -212,15 +271,21 @@ class Manifests:
         return [{"secretRef": {"name": name}} for name in self._spec.secrets]
 
     def _environment(self, replica: int) -> dict[str, str]:
-        folders = RunFolders(_FOLDERS.inputs, _FOLDERS.outputs, _FOLDERS.scratch, _FOLDERS.checkpoint)
-        rendezvous = Rendezvous(f"{self.pod_name(0)}.{self._name}.{self.namespace}.svc", RENDEZVOUS_PORT)
-        variables = run_environment(
-            self._assignment, replica, folders, rendezvous if self._spec.replicas > 1 else None
+        folders = RunFolders(
+            _FOLDERS.inputs, _FOLDERS.outputs, _FOLDERS.scratch, _FOLDERS.checkpoint, self._cache
         )
+        host = (
+            f"{self.pod_name(0)}.{self._name}.{self.namespace}.svc"
+            if self._spec.replicas > 1
+            else "127.0.0.1"
+        )
+        variables = run_environment(self._assignment, replica, folders, Rendezvous(host, RENDEZVOUS_PORT))
         return {
-            "HOME": _FOLDERS.scratch,
+            "HOME": _FOLDERS.home,
             "TMPDIR": _FOLDERS.scratch,
-            **{name: value for name, value in variables.items() if name not in _GPU_OVERRIDES},
+            "USER": commands.USER_NAME,
+            **{name: value for name, value in variables.items() if name not in GPU_OVERRIDES},
+            **{layout.TO_EXPAND + name: text for name, text in expanded_environment(self._spec).items()},
             **({} if self._assignment.run.slots[replica].devices else _NO_GPUS),
         }
 
@@ -236,13 +301,15 @@ def owned_by(item: Object, pod: Object) -> Object:
     return item | {"metadata": item["metadata"] | {"ownerReferences": [owner]}}
 
 
-def _container(name: str, image: str, command: list[str], variables: dict[str, str]) -> Object:
+def _container(
+    name: str, image: str, command: list[str], variables: dict[str, str], mounts: list[Object]
+) -> Object:
     return {
         "name": name,
         "image": image,
         "command": [_literal(word) for word in command],
         "env": [{"name": name, "value": _literal(value)} for name, value in variables.items()],
-        "volumeMounts": [{"name": "scratch", "mountPath": ROOT}],
+        "volumeMounts": mounts,
         "terminationMessagePath": MESSAGE,
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
     }

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from fabric_jobs.executor.backend import Assignment, Exit
 from fabric_jobs.executor.kubernetes import verdicts
-from fabric_jobs.executor.kubernetes.layout import APPLICATION
 from fabric_jobs.executor.kubernetes.manifests import Manifests, owned_by
 from fabric_jobs.executor.kubernetes.names import GATE_ANNOTATION
 from fabric_jobs.executor.kubernetes.status import PodStatus, Step, clipped
@@ -16,10 +15,13 @@ from fabric_jobs.kube import KubeClient, KubeError, KubeUnreachableError, Object
 from fabric_jobs.kube.objects import PODS, time_ms
 from fabric_jobs.runtime.service import Service
 from fabric_schemas.reasons import Reason, kubernetes
-from fabric_schemas.reasons.executor import NodeLost, TimedOut
+from fabric_schemas.reasons.executor import NodeLost, SettingUp, SetupFailed, TimedOut
 from fabric_schemas.records import Phase
+from fabric_schemas.units import format_time
 
 RETRY_MS = 1000
+NO_GRACE_S = 1
+"""Zero would remove the pod before its containers are known to be gone."""
 NOTICEABLE_MS = 5000
 """The cluster's times are whole seconds by other clocks, so a shorter gap means nothing."""
 
@@ -48,6 +50,7 @@ class PodRun:
         self._vanished: set[int] = set()
         self._deleted: set[int] = set()
         self._opened: set[int] = set()
+        self._may_have_started = False
         # A pod that the log has seen bound is never made again: its command may have run.
         self._all_created = assignment.job.phase in _PHASES.values()
         self._created: set[int] = set()
@@ -118,6 +121,10 @@ class PodRun:
         live = [pod for pod in pods if not pod.is_over]
         if obstacle := next((pod.obstacle for pod in live if pod.obstacle), None):
             self.assignment.waiting(obstacle)
+        elif (
+            slowest is Step.SET_UP and self.assignment.spec.setup and not any(pod.is_deleted for pod in pods)
+        ):
+            self.assignment.waiting(SettingUp())
         elif slowest < Step.START and any(pod.step is Step.AT_GATE and not pod.is_deleted for pod in live):
             self.assignment.waiting(kubernetes.WaitingForReplicas(replicas=len(pods)))
         elif slowest is Step.UPLOAD and live and self._is_past(live[0].began_ms(slowest) + NOTICEABLE_MS):
@@ -162,10 +169,10 @@ class PodRun:
             others_got_further = any(other.step > pod.step for other in self._pods.values())
             return verdicts.overdue(pod, spec, allowed_ms, others_got_further=others_got_further)
         # The pod times itself, but the application can kill that timer.
-        started_ms = self.assignment.run.started_ms or self._service.now_ms()
-        limit_ms = started_ms + spec.timeout_ms + self.assignment.grace_ms + deadlines.release_ms
-        if pod.step is Step.RUN and self._is_past(limit_ms):
-            return Exit("failed", TimedOut(timeout_ms=spec.timeout_ms))
+        allowed_ms = spec.timeout_ms + self.assignment.grace_ms + deadlines.release_ms
+        if pod.step in (Step.SET_UP, Step.RUN) and self._is_past(pod.began_ms(pod.step) + allowed_ms):
+            late = TimedOut(timeout_ms=spec.timeout_ms)
+            return Exit("failed", late if pod.step is Step.RUN else SetupFailed(detail=late.what_happened))
         return None
 
     def _is_lost(self, node: str) -> bool:
@@ -183,8 +190,14 @@ class PodRun:
             shut = [n for n, pod in self._pods.items() if not pod.gate_is_open and n not in self._opened]
             if shut:
                 await self._service.confirm_lease()
-                await asyncio.gather(*(self._annotate(n, {GATE_ANNOTATION: "open"}) for n in shut))
-                self._opened.update(shut)
+                await self._open_gates(shut)
+
+    async def _open_gates(self, replicas: list[int]) -> None:
+        if not self.assignment.stop.is_set():
+            opened = {GATE_ANNOTATION: format_time(self._service.now_ms())}
+            self._may_have_started = True
+            await asyncio.gather(*(self._annotate(replica, opened) for replica in replicas))
+            self._opened.update(replicas)
 
     async def _create(self) -> None:
         await self._service.confirm_lease()
@@ -245,7 +258,7 @@ class PodRun:
             key_of(pod.pod) if pod else (self._manifests.namespace, self._manifests.pod_name(replica))
         )
         # The pod's own grace period allows for an upload, and one that has not started has nothing to upload.
-        grace_s = None if pod and pod.step >= Step.START else self._manifests.grace_s
+        grace_s = None if pod and self._has_work_to_save(pod) else NO_GRACE_S
         try:
             exists = await self._client.delete(PODS, name, namespace, grace_s=grace_s) is not None
         except KubeError as error:
@@ -256,6 +269,10 @@ class PodRun:
         if not exists:
             self.observe(replica, None)
 
+    def _has_work_to_save(self, pod: PodStatus) -> bool:
+        may_run = self._may_have_started or pod.gate_is_open or bool(self.assignment.spec.setup)
+        return may_run and pod.step >= Step.START
+
     async def _annotate(self, replica: int, annotations: dict[str, str]) -> None:
         namespace, name = key_of(self._pods[replica].pod)
         await self._client.patch(PODS, name, namespace, changes={"metadata": {"annotations": annotations}})
@@ -265,7 +282,7 @@ class PodRun:
         if self._has_completed():
             verdict = Exit("completed", exit_code=0)  # it had finished before anything reached it
         elif verdict.ending == "stopped" and 0 in self._pods:
-            verdict = replace(verdict, exit_code=self._pods[0].ended(APPLICATION).get("exitCode"))
+            verdict = replace(verdict, exit_code=verdicts.exit_code_of(self._pods[0]))
         times = [pod.finished_ms if pod.is_over else None for pod in pods]
         ended_by_itself = times and None not in times and not any(pod.is_deleted for pod in pods)
         return replace(verdict, at_ms=self._if_old(max(filter(None, times))) if ended_by_itself else None)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 
-from fabric_jobs.executor.kubernetes.layout import APPLICATION, COLLECT, PREPARE, PULL, TOOLS
 from fabric_jobs.executor.kubernetes.names import GATE_ANNOTATION
+from fabric_jobs.executor.kubernetes.pod.layout import APPLICATION, COLLECT, PREPARE, PULL, TOOLS
 from fabric_jobs.kube import Object, condition
 from fabric_jobs.kube.objects import time_ms
 from fabric_schemas.reasons import Reason
@@ -22,6 +22,8 @@ _PULL_ERRORS = (
     "SignatureValidationFailed",
 )
 _LONGEST_DETAIL = 500
+_OPEN_FROM_THE_START = "open"
+"""The gate of a pod that 0.1.0 made."""
 
 
 class Step(IntEnum):
@@ -29,9 +31,10 @@ class Step(IntEnum):
     PULL = 1
     PREPARE = 2
     START = 3
-    AT_GATE = 4
-    RUN = 5
-    UPLOAD = 6
+    SET_UP = 4
+    AT_GATE = 5
+    RUN = 6
+    UPLOAD = 7
 
 
 @dataclass(frozen=True)
@@ -51,14 +54,22 @@ class PodStatus:
 
     @property
     def gate_is_open(self) -> bool:
-        return bool(self.pod["metadata"]["annotations"].get(GATE_ANNOTATION))
+        return bool(self._gate)
+
+    @property
+    def _gate(self) -> str:
+        """Empty until it is opened, and then the time of that."""
+        return str(self.pod["metadata"]["annotations"].get(GATE_ANNOTATION, ""))
 
     @cached_property
     def step(self) -> Step:
         if self.ended(APPLICATION):
-            return Step.UPLOAD if self.gate_is_open else Step.AT_GATE
+            return Step.UPLOAD if self.gate_is_open else Step.SET_UP
         if self.running(APPLICATION):
-            return Step.RUN if self.gate_is_open else Step.AT_GATE
+            is_set_up = self._statuses[APPLICATION].get("started", True)
+            return Step.RUN if self.gate_is_open else Step.AT_GATE if is_set_up else Step.SET_UP
+        if self._gate not in ("", _OPEN_FROM_THE_START):
+            return Step.RUN  # an eviction erases what the kubelet has said of its containers
         if self.ended(PREPARE):
             return Step.PREPARE if self.ended(PREPARE)["exitCode"] else Step.START
         if self.running(PREPARE):
@@ -67,11 +78,13 @@ class PodStatus:
 
     def began_ms(self, step: Step) -> int:
         """By the cluster's clocks, so that a restart resets no deadline."""
+        started = (self.running(APPLICATION) or self.ended(APPLICATION)).get("startedAt")
         times = {
             Step.PULL: condition(self.pod, "PodScheduled").get("lastTransitionTime"),
             Step.PREPARE: (self.running(PREPARE) or self.ended(PREPARE)).get("startedAt"),
             Step.START: self.ended(PREPARE).get("finishedAt"),
-            Step.RUN: (self.running(APPLICATION) or self.ended(APPLICATION)).get("startedAt"),
+            Step.SET_UP: started,
+            Step.RUN: started if self._gate == _OPEN_FROM_THE_START else self._gate,
             Step.UPLOAD: self.ended(APPLICATION).get("finishedAt"),
         }
         return time_ms(times.get(step) or self.pod["metadata"]["creationTimestamp"])

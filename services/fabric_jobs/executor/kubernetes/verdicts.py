@@ -2,13 +2,23 @@
 
 import re
 import signal
+from contextlib import suppress
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from fabric_jobs.executor.backend import Exit
-from fabric_jobs.executor.kubernetes.layout import APPLICATION, COLLECT, PREPARE, PULL, STORE_IS_DOWN, TOOLS
+from fabric_jobs.executor.endings import failure_of
 from fabric_jobs.executor.kubernetes.names import VERDICT_ANNOTATION, RunId
+from fabric_jobs.executor.kubernetes.pod.layout import (
+    APPLICATION,
+    COLLECT,
+    PREPARE,
+    PULL,
+    STORE_IS_DOWN,
+    TOOLS,
+)
 from fabric_jobs.executor.kubernetes.status import PodStatus, Step, clipped
+from fabric_jobs.executor.process.order import Cause, Ending, exit_code, is_success
 from fabric_jobs.kube import Object
 from fabric_schemas.config.kubernetes import Deadlines
 from fabric_schemas.events.runs import Exited
@@ -17,6 +27,9 @@ from fabric_schemas.spec import JobSpec
 
 # The kubelet's words when a pod is over a limit of its own, as opposed to a node that runs short.
 _OVER_ITS_SCRATCH = re.compile(r'EmptyDir volume "scratch" exceeds|ephemeral.* storage (usage exceeds|limit)')
+_ENDING = TypeAdapter(Ending)
+# A pod may outlive the executor that made it.
+_CAUSES_OF_0_1_0: dict[str, Cause] = {"stopped": "stopped", "timeout": "timeout"}
 
 
 def lost(reason: Reason, *bad_nodes: str) -> Exit:
@@ -33,13 +46,13 @@ def trouble(status: PodStatus, spec: JobSpec, replica: int) -> Exit | None:
         if _OVER_ITS_SCRATCH.search(detail):
             return Exit("failed", executor.OutOfScratch(limit_bytes=spec.claim.scratch_bytes, replica=which))
         return lost(kubernetes.PodEvicted(node=node, detail=detail), node)
-    ended_unasked = ended and ended.get("message") != "stopped"
+    ended_unasked = ended and _ending(ended)["cause"] != "stopped"
     if status.is_deleted and not ended_unasked:
         return lost(kubernetes.PodDeleted(node=node, pod=status.pod["metadata"]["name"]))
     if ended and (reason := _application_failure(ended, spec, which)):
         # The kubelet says that it has evicted a pod only once all of its containers have ended.
         may_be_eviction = isinstance(reason, executor.Signalled) and not status.is_over
-        return None if may_be_eviction else Exit("failed", reason, ended["exitCode"])
+        return None if may_be_eviction else Exit("failed", reason, exit_code_of(status))
     return _helper_failure(status) if status.is_over else None
 
 
@@ -49,21 +62,35 @@ def has_succeeded(status: PodStatus) -> bool:
     return ended.get("exitCode") == 0 == status.ended(COLLECT).get("exitCode") and not ended.get("message")
 
 
-def _application_failure(ended: Object, spec: JobSpec, replica: int | None) -> Reason | None:
+def exit_code_of(status: PodStatus) -> int | None:
+    """The command's own. The container's is never 0 for one that was told to stop."""
+    ended = status.ended(APPLICATION)
+    return exit_code(ending["status"]) if ended and "status" in (ending := _ending(ended)) else None
+
+
+def _ending(ended: Object) -> Ending:
+    """What the launcher said, or else what the container's end implies."""
     code, message = ended["exitCode"], ended.get("message", "")
-    if code and ended.get("reason") == "OOMKilled":
-        return executor.OutOfMemory(limit_bytes=spec.claim.memory_bytes, replica=replica)
+    with suppress(ValidationError):
+        said: Ending = _ENDING.validate_json(message)
+        return said
     if ended.get("reason") in ("StartError", "ContainerCannotRun"):
-        return executor.CommandNotStarted(program=spec.command[0], detail=clipped(message))
+        return {"cause": "not_started", "detail": clipped(message)}
     if message == "not_found":
-        return executor.CommandNotStarted(program=spec.command[0], detail="the image has no such program")
-    if message == "timeout":
-        return executor.TimedOut(timeout_ms=spec.timeout_ms)
-    if message == "stopped":
+        return {"cause": "not_started", "detail": "the image has no such program"}
+    status = 128 - code if code - 128 in signal.valid_signals() else code
+    # TERM may come before the launcher is there to say so.
+    unsaid: Cause = "stopped" if status == -signal.SIGTERM else "exit"
+    return {"cause": _CAUSES_OF_0_1_0.get(message, unsaid), "status": status}
+
+
+def _application_failure(ended: Object, spec: JobSpec, replica: int | None) -> Reason | None:
+    ending = _ending(ended)
+    if ended["exitCode"] and ended.get("reason") == "OOMKilled":
+        return failure_of({"cause": "memory"}, spec, replica)
+    if ending["cause"] == "stopped":
         return executor.Signalled(signal=signal.SIGTERM, replica=replica)
-    if code - 128 in signal.valid_signals():
-        return executor.Signalled(signal=code - 128, replica=replica)
-    return executor.NonZeroExit(exit_code=code, replica=replica) if code else None
+    return None if is_success(ending) else failure_of(ending, spec, replica)
 
 
 def _helper_failure(status: PodStatus) -> Exit:

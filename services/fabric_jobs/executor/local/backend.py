@@ -1,37 +1,37 @@
 """The local back end: each run is a group of processes under a supervisor of its own."""
 
 import asyncio
-import shutil
-import socket
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from fabric_jobs.executor.backend import Assignment, Exit
 from fabric_jobs.executor.environment import Rendezvous
 from fabric_jobs.executor.inventory import Inventory
+from fabric_jobs.executor.local.caches import Caches
+from fabric_jobs.executor.local.dry_run import dry_run
 from fabric_jobs.executor.local.files import RunFiles
 from fabric_jobs.executor.local.machine import this_machine
-from fabric_jobs.executor.local.orders import exit_of, inherited_environment, order_for
+from fabric_jobs.executor.local.orders import exit_of, order_for
+from fabric_jobs.executor.local.ports import Ports
 from fabric_jobs.executor.local.supervision import Launcher, Supervised
 from fabric_jobs.executor.local.telemetry import Telemetry
+from fabric_jobs.executor.local.variables import Inheritance
 from fabric_jobs.executor.local.workspace import ReplicaFolders, RunName, Workspace
 from fabric_jobs.executor.settings import ExecutorSettings
 from fabric_jobs.runtime.service import Service
 from fabric_jobs.runtime.settings import StartError
+from fabric_jobs.state.resuming import resumed_jobs
 from fabric_jobs.storage import StorageError, open_store
 from fabric_jobs.storage.folder import Folder
-from fabric_schemas.problems import Problem
+from fabric_schemas.events.jobs import Outcome
 from fabric_schemas.questions import LOG_PIECE_BYTES, DryRunAnswer, DryRunQuestion, LogAnswer, LogQuestion
-from fabric_schemas.reasons.executor import RunLost
-from fabric_schemas.records import Phase, Stage
+from fabric_schemas.reasons.executor import RunLost, SettingUp
+from fabric_schemas.records import Job, Phase, Stage
 
 SWEEP_INTERVAL_S = 600
 QUICK_STAGING_S = 0.25
 """Compute is held this long at most for a run's files. If they take longer, the publisher waits instead."""
-
-_LOOPBACK = "127.0.0.1"
 
 
 class LocalBackend:
@@ -39,15 +39,16 @@ class LocalBackend:
         self._service = service
         try:
             self._workspace = Workspace(settings.work_folder)
-            self._files = RunFiles(open_store(settings.store_location))
+            self._files = RunFiles(open_store(settings.store_location), self._workspace)
+            self._inheritance = Inheritance(settings.pass_env, self._workspace.root / "bin")
         except (OSError, StorageError) as error:
             raise StartError(f"{error}. Check FABRIC_WORK_DIR and FABRIC_STORE.") from None
-        self._inherited = inherited_environment(settings.pass_env)
+        self._caches = Caches(service, self._workspace.caches)
         self._launcher = Launcher()
         self._telemetry = Telemetry()
         self._in_hand: set[RunName] = set()  # from `execute` to `forget`; the sweep leaves these alone
         self._staging: dict[RunName, asyncio.Task[None]] = {}
-        self._ports: set[int] = set()
+        self._ports = Ports()
 
     async def serve(self) -> None:
         try:
@@ -55,6 +56,7 @@ class LocalBackend:
             async with asyncio.TaskGroup() as chores:
                 chores.create_task(self._service.drive(Inventory(machine)))
                 chores.create_task(self._telemetry.run())
+                chores.create_task(self._caches.keep_trimming())
                 while True:
                     await self._sweep(chores)
                     await asyncio.sleep(SWEEP_INTERVAL_S)
@@ -65,10 +67,17 @@ class LocalBackend:
             self._files.close()
 
     async def execute(self, assignment: Assignment) -> Exit:
+        how = await self._see_through(assignment)
+        if how.ending == "completed":
+            return how
+        size_bytes = await asyncio.to_thread(self._workspace.checkpoints.size_bytes, assignment.job)
+        return replace(how, checkpoint_bytes=size_bytes)
+
+    async def _see_through(self, assignment: Assignment) -> Exit:
         name = RunName.of(assignment.job, assignment.run)
         self._in_hand.add(name)
         if self._workspace.started(name) is None:
-            with self._rendezvous(assignment) as rendezvous:
+            with self._ports.rendezvous() as rendezvous:
                 tried = await self._launch(assignment, name, rendezvous)
                 if isinstance(tried, Supervised) and (how := await self._follow(assignment, name, tried)):
                     return how
@@ -80,28 +89,29 @@ class LocalBackend:
         return how or _lost("its claim was deleted")
 
     async def _launch(
-        self, assignment: Assignment, name: RunName, rendezvous: Rendezvous | None
+        self, assignment: Assignment, name: RunName, rendezvous: Rendezvous
     ) -> Supervised | Exit:
         if assignment.run.started_ms is not None:
             return _lost("it was started, but this executor's work folder has no trace of it")
         try:
             attempt = self._workspace.new_attempt(name)
-            self._workspace.checkpoint(assignment.job).mkdir(exist_ok=True)
             for replica in range(assignment.spec.replicas):
                 ReplicaFolders.of(attempt, replica).create()
             # Every replica is prepared before any starts, which is a gang's barrier.
             if refusal := await self._prepare(assignment, attempt):
                 return refusal
+            self._workspace.checkpoints.of(assignment.job).mkdir(exist_ok=True)
             await self._service.confirm_lease()
             if assignment.stop.is_set():
                 return Exit("stopped")
-            order = order_for(assignment, self._workspace, attempt, self._inherited, rendezvous)
+            inherited = self._inheritance.of(assignment.spec)
+            order = order_for(assignment, self._workspace, attempt, inherited, rendezvous)
             return await self._launcher.launch(attempt, order)
         except OSError as error:
             return _lost(f"its folder could not be made in {self._workspace.root} ({error.strerror})")
 
     async def _prepare(self, assignment: Assignment, attempt: Path) -> Exit | None:
-        if not (assignment.spec.source or assignment.spec.inputs):
+        if not (assignment.spec.source or assignment.spec.inputs or assignment.spec.resume):
             return None
         preparing = asyncio.create_task(self._files.prepare(assignment, attempt))
         stopping = asyncio.create_task(assignment.stop.wait())
@@ -120,6 +130,8 @@ class LocalBackend:
             supervised.stop(assignment.grace_ms)
 
         relay = asyncio.create_task(relay_stop())
+        if assignment.spec.setup and not supervised.started:
+            assignment.report(Phase.PREPARING, SettingUp())
         try:
             with self._telemetry.watching(assignment):
                 if started := await supervised.wait_started():
@@ -135,32 +147,16 @@ class LocalBackend:
             how = _lost("its supervisor was killed, or the machine restarted")
         else:
             return None
-        return await self._hand_over(how, name, assignment.spec.replicas, supervised.folder)
+        return await self._hand_over(how, assignment.job, name, supervised.folder)
 
-    async def _hand_over(self, how: Exit, name: RunName, replicas: int, attempt: Path) -> Exit:
-        if all(ReplicaFolders.of(attempt, replica).hold_no_results() for replica in range(replicas)):
+    async def _hand_over(self, how: Exit, job: Job, name: RunName, attempt: Path) -> Exit:
+        if all(ReplicaFolders.of(attempt, replica).hold_no_results() for replica in range(job.spec.replicas)):
             return replace(how, left_nothing=True)
         await self._service.confirm_lease()
-        staging = asyncio.create_task(self._files.stage(name, replicas, attempt))
+        staging = asyncio.create_task(self._files.stage(job, name, attempt))
         self._staging[name] = staging
         await asyncio.wait([staging], timeout=QUICK_STAGING_S)
         return replace(how, staging=not staging.done())
-
-    @contextmanager
-    def _rendezvous(self, assignment: Assignment) -> Iterator[Rendezvous | None]:
-        """A free port for a gang, which no other gang is given while this one may still bind it."""
-        if assignment.spec.replicas == 1:
-            yield None
-            return
-        port = 0
-        while not port or port in self._ports:
-            with socket.create_server((_LOOPBACK, 0)) as probe:
-                port = probe.getsockname()[1]
-        self._ports.add(port)
-        try:
-            yield Rendezvous(_LOOPBACK, port)
-        finally:
-            self._ports.remove(port)
 
     async def forget(self, assignment: Assignment) -> None:
         name = RunName.of(assignment.job, assignment.run)
@@ -171,15 +167,18 @@ class LocalBackend:
             attempts = (
                 [started] if started else [a for a, n in self._workspace.attempts().items() if n == name]
             )
-            checkpoint = [self._workspace.checkpoint(assignment.job)] if assignment.job.outcome else []
-            await self._files.remove(*attempts, *checkpoint)
+            checkpoint, outcome = self._workspace.checkpoints.of(assignment.job), assignment.job.outcome
+            await self._files.remove(*attempts, *([checkpoint] if outcome == "succeeded" else []))
+            if outcome not in (None, "succeeded"):
+                await self._retire(checkpoint, outcome)
+            self._caches.used_by(assignment.job.team)
         finally:
             self._staging.pop(name, None)
             self._in_hand.discard(name)
 
     async def _sweep(self, chores: asyncio.TaskGroup) -> None:
         """Finish what an earlier executor left, and end what the log does not know."""
-        attempts, checkpoints = self._workspace.attempts(), set(self._workspace.checkpoints.iterdir())
+        attempts, checkpoints = self._workspace.attempts(), self._workspace.checkpoints.listing()
         # After the listing, so that the state knows of every run that is in it.
         await self._service.confirm_lease()
         jobs = self._service.state.jobs
@@ -189,10 +188,17 @@ class LocalBackend:
             if not is_placed and name not in self._in_hand and attempt.exists():
                 self._in_hand.add(name)
                 chores.create_task(self._clear(attempt, name))
-        if checkpoints:
-            wanted = {self._workspace.checkpoint(job) for job in jobs.values() if job.runs}
-            await self._files.remove(*(checkpoints - wanted))
+        wanted = jobs.keys() | resumed_jobs(self._service.state) if checkpoints else ()
+        for folder, job_id in checkpoints.items():
+            if job_id not in wanted:
+                await self._retire(folder, self._service.state.outcome(job_id))
         await asyncio.to_thread(self._workspace.expire_claims)
+
+    async def _retire(self, checkpoint: Path, outcome: Outcome | None) -> None:
+        keep_ms = 0 if outcome == "succeeded" else self._service.state.config.retention.checkpoints_ms
+        await asyncio.to_thread(
+            self._workspace.checkpoints.expire, checkpoint, self._service.now_ms(), keep_ms
+        )
 
     async def _clear(self, attempt: Path, name: RunName) -> None:
         if self._workspace.started(name) == attempt:
@@ -203,26 +209,12 @@ class LocalBackend:
             job = self._service.state.jobs.get(name.job)
             owed = [run for run in job.runs if RunName.of(job, run) == name] if job else []
             if job and owed and owed[0].exit and owed[0].exit.staging and not job.publication:
-                await self._files.stage(name, job.spec.replicas, attempt)
+                await self._files.stage(job, name, attempt)
         await self._files.remove(attempt)
         self._in_hand.discard(name)
 
     async def dry_run(self, question: DryRunQuestion) -> DryRunAnswer:
-        spec, problems = question.spec, []
-        program, path = spec.command[0], spec.env.get("PATH", self._inherited["PATH"])
-        may_be_in_source = spec.source and not (program if "/" in program else path).startswith("/")
-        if not may_be_in_source and not shutil.which(program, path=path):
-            fix = f"write ./{program} if it is in the source" if spec.source else "correct `command`"
-            message = f"The executor's machine has no program called {program}. Install it, or {fix}."
-            problems.append(Problem(code="command_not_found", message=message))
-        for key, asked in (("secrets", spec.secrets), ("volumes", spec.volumes)):
-            if asked:
-                message = f"`{key}` needs Kubernetes, and jobs here run as local processes. Remove it."
-                problems.append(Problem(code="needs_kubernetes", message=message))
-        notes = (
-            ("The image is recorded but not used: jobs here run as local processes.",) if spec.image else ()
-        )
-        return DryRunAnswer(problems=tuple(problems), notes=notes)
+        return dry_run(question.spec, self._inheritance.of(question.spec))
 
     async def read_log(self, question: LogQuestion) -> LogAnswer:
         job = self._service.state.jobs.get(question.job)

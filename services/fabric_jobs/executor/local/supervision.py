@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from fabric_jobs.executor.local.protocol import BELL, CONTROL, JOURNAL, ORDER, Entry, Order
+from fabric_jobs.executor.local.protocol import BELL, CONTROL, JOURNAL, ORDER, Entry, LocalOrder
 
 
 class Launcher:
@@ -44,7 +44,7 @@ class Launcher:
                 start_new_session=True,
             )
 
-    async def launch(self, folder: Path, order: Order) -> "Supervised":
+    async def launch(self, folder: Path, order: LocalOrder) -> "Supervised":
         (folder / ORDER).write_text(json.dumps(order))
         os.mkfifo(folder / BELL)
         os.mkfifo(folder / CONTROL)

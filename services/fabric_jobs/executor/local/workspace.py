@@ -1,7 +1,8 @@
 """The work folder, and the claims in it that let a run start only once.
 
-    runs/<run>.<attempt>/<replica>/     work, inputs, outputs, scratch and the log
-    checkpoints/<job>/                  shared by a job's runs and replicas
+    runs/<run>.<attempt>/<replica>/     work, inputs, outputs, scratch, home and the log
+    checkpoints/                        see `checkpoints`
+    caches/<team>/
     claims/<run>                        a link to the attempt that started the run
 
 Any executor may prepare an attempt, each in a folder of its own. Creating a link is atomic and fails if it
@@ -15,10 +16,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from fabric_jobs.executor.local.checkpoints import Checkpoints
 from fabric_schemas.records import Job, Run
 
 CLAIM_LIFETIME_S = 7 * 24 * 3600
 _WITHDRAWN = "withdrawn"
+_SHORTCUTS = Path("/tmp")
 
 
 class RunName(NamedTuple):
@@ -41,6 +44,8 @@ class ReplicaFolders(NamedTuple):
     inputs: Path
     outputs: Path
     scratch: Path
+    home: Path
+    own: Path
     log: Path
 
     @classmethod
@@ -59,12 +64,32 @@ class ReplicaFolders(NamedTuple):
             return False
 
 
+def make_shortcut(attempt: Path) -> Path:
+    """A short path to the attempt. Programs make sockets under TMPDIR, whose paths end at 107 bytes."""
+    try:
+        _shortcut(attempt).symlink_to(attempt)
+    except OSError:
+        return attempt
+    return _shortcut(attempt)
+
+
+def remove_shortcut(attempt: Path) -> None:
+    with suppress(OSError):
+        if _shortcut(attempt).readlink() == attempt:
+            _shortcut(attempt).unlink()
+
+
+def _shortcut(attempt: Path) -> Path:
+    return _SHORTCUTS / f"fabric-{attempt.suffix[1:]}"
+
+
 class Workspace:
     def __init__(self, root: Path) -> None:
         self.root = root
-        self._runs, self._claims, self.checkpoints = root / "runs", root / "claims", root / "checkpoints"
-        for folder in (self._runs, self._claims, self.checkpoints):
+        self._runs, self._claims, self.caches = root / "runs", root / "claims", root / "caches"
+        for folder in (self._runs, self._claims, self.caches):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.checkpoints = Checkpoints(root / "checkpoints")
 
     def new_attempt(self, name: RunName) -> Path:
         attempt = self._runs / f"{name}.{secrets.token_hex(4)}"
@@ -79,8 +104,10 @@ class Workspace:
                 found[attempt] = RunName(job, int(run), int(placed_ms))
         return found
 
-    def checkpoint(self, job: Job) -> Path:
-        return self.checkpoints / f"{job.id}.{job.submitted_ms}"
+    def neighbours(self, job: Job, folders: ReplicaFolders) -> list[Path]:
+        """Where a link among a replica's outputs may lead."""
+        own = [folders.work, folders.inputs, folders.scratch, folders.home]
+        return [*own, self.checkpoints.of(job), self.caches / job.team]
 
     def claim(self, name: RunName) -> Path:
         return self._claims / str(name)

@@ -1,1 +1,1 @@
-"""One module per group of routes, each with a `router`."""
+"""One module per group of routes, each with a `router` that `app.py` lists."""

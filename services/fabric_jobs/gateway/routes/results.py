@@ -12,6 +12,7 @@ from fabric_jobs.gateway.deps import Anyone, NamedJob
 from fabric_jobs.gateway.errors import Refusal
 from fabric_jobs.storage import Missing, open_store
 from fabric_jobs.storage.results import read_manifest
+from fabric_jobs.storage.trees import escaped_key
 from fabric_schemas.api.access import Caller
 from fabric_schemas.manifest import MANIFEST_NAME, Manifest
 from fabric_schemas.records import Job
@@ -39,12 +40,12 @@ async def manifest(job: NamedJob, caller: Anyone) -> Manifest:
     responses={200: {"content": {_BYTES: {}}}},
 )
 async def file(job: NamedJob, caller: Anyone, path: str) -> StreamingResponse:
-    """One file that the manifest lists."""
+    """One file that the manifest lists. A path with a line break is asked for as `escaped/<its SHA-256>`."""
     folder = _results_folder(job, caller)
     try:
-        if path not in await asyncio.to_thread(_listed, folder):
+        if (key := (await asyncio.to_thread(_listed, folder)).get(path)) is None:
             raise Refusal(404, "no_such_file", f"The manifest of {job.id} does not list that file.")
-        chunks = open_store(folder).stream(path)
+        chunks = open_store(folder).stream(key)
         first = await asyncio.to_thread(next, chunks, b"")  # while a failure can still be the status
     except Missing as error:
         raise _gone(error) from None
@@ -60,9 +61,12 @@ def _results_folder(job: Job, caller: Caller) -> str:
 
 
 @lru_cache(maxsize=8)
-def _listed(folder: str) -> frozenset[str]:
-    """A manifest never changes, and a download asks for its files one after another."""
-    return frozenset(file.path for file in read_manifest(open_store(folder)).everything)
+def _listed(folder: str) -> dict[str, str]:
+    """Where each file is. A manifest never changes, and a download asks for its files one after another."""
+    files = read_manifest(open_store(folder)).everything
+    keys = {file.path: file.key for file in files}
+    keys |= {file.path: keys.get(file.link_to, file.key) for file in files if file.link_to}
+    return keys | {escaped_key(path): key for path, key in keys.items() if "\n" in path}
 
 
 def _gone(error: Missing) -> Refusal:

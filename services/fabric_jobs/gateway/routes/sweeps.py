@@ -7,9 +7,9 @@ from fastapi import APIRouter, Depends
 
 from fabric_jobs.gateway.access import require_change
 from fabric_jobs.gateway.deps import Anyone, Live, Wait
+from fabric_jobs.gateway.ended.search import Found
 from fabric_jobs.gateway.errors import Refusal
-from fabric_jobs.gateway.submitting import overall_phase, phase_of
-from fabric_jobs.state import State
+from fabric_jobs.gateway.submitting import overall_phase
 from fabric_schemas.api.jobs import SweepView
 from fabric_schemas.events.jobs import CancelRequested
 from fabric_schemas.records import Job
@@ -20,13 +20,14 @@ router = APIRouter(prefix="/v1/sweeps/{sweep}", tags=["sweeps"])
 class _Sweep(NamedTuple):
     id: str
     team: str
-    members: list[str]
+    members: list[Found]
+    """A live job's record changes in place, so these stay current."""
 
-    def unfinished(self, state: State) -> list[Job]:
-        return [job for each in self.members if (job := state.jobs.get(each)) and not job.phase.is_final]
+    def unfinished(self) -> list[Job]:
+        return [job for job in self.members if isinstance(job, Job) and not job.phase.is_final]
 
-    def view(self, state: State) -> SweepView:
-        phases = [phase_of(state, job) for job in self.members]
+    def view(self) -> SweepView:
+        phases = [job.phase for job in self.members]
         return SweepView(id=self.id, team=self.team, phase=overall_phase(phases), counts=Counter(phases))
 
 
@@ -36,7 +37,7 @@ async def _named(sweep: str, gateway: Live, _: Anyone) -> _Sweep:
     found = await gateway.find(sweep)
     if not (members := await gateway.view.members(found)):
         raise Refusal(404, "not_a_sweep", f"{found} is not a sweep.")
-    return _Sweep(found, (await gateway.job(members[0])).team, members)
+    return _Sweep(found, members[0].team, members)
 
 
 NamedSweep = Annotated[_Sweep, Depends(_named)]
@@ -46,16 +47,16 @@ NamedSweep = Annotated[_Sweep, Depends(_named)]
 async def sweep(sweep: NamedSweep, gateway: Live, wait: Wait = 0) -> SweepView:
     """With `wait`, the answer is held back until all of its jobs have ended."""
     for left_s in gateway.patience(wait):
-        if not (unfinished := sweep.unfinished(gateway.state)):
+        if not (unfinished := sweep.unfinished()):
             break
         await gateway.changed(unfinished[-1].id, left_s)
-    return sweep.view(gateway.state)
+    return sweep.view()
 
 
 @router.post("/cancel")
 async def cancel_sweep(sweep: NamedSweep, gateway: Live, caller: Anyone) -> SweepView:
     require_change(caller, sweep.team, "cancel")
     # The last first, so that no waiting job starts in the room that a running one leaves.
-    jobs = [job for job in reversed(sweep.unfinished(gateway.state)) if not job.cancel_requested]
+    jobs = [job for job in reversed(sweep.unfinished()) if not job.cancel_requested]
     await gateway.record_all([CancelRequested(job=job.id) for job in jobs], caller)
-    return sweep.view(gateway.state)
+    return sweep.view()

@@ -28,6 +28,8 @@ export function actions(job, { caller, reload }) {
     /^https?:/.test(job.trace_url) && h("a.button", { href: job.trace_url, target: "_blank", rel: "noreferrer" }, "Trace ↗"),
     mayChange && [
       isWaiting && (job.code === "held" ? button("Release", "release") : button("Hold", "hold")),
+      job.checkpoint &&
+        button("Resume", "rerun?resume=true", [`Resume ${name}?`, "It is a new job, which starts from the last checkpoint.", "Submit it"]),
       isFinal(job.phase)
         ? button("Run again", "rerun", [`Run ${name} again?`, "It is a new job, with the same source and image.", "Submit it"])
         : button("Cancel", "cancel", [`Cancel ${name}?`, loss, "Cancel the job"]),

@@ -100,7 +100,7 @@ function steps(job, why, intervals) {
     ["Admitted", !isAdmitted && why.layer === "placement" ? "needs room first" : "admission", isAdmitted],
     ["Placed on a node", phase === "provisioning" ? "provisioner" : "placement", isPlaced],
     ["Application finished", "executor", isPlaced && run.ending === "completed"],
-    ["Results durable", "publisher", job.phase === "succeeded"],
+    [job.unpublished ? "Results incomplete" : "Results durable", "publisher", job.phase === "succeeded"],
   ];
   const current = all.findIndex(([, , isDone]) => !isDone);
   const step = ([text, layer], index) => {

@@ -8,12 +8,12 @@ import { badge, card, empty, facts, heading, meter, table } from "./parts.js";
 export const everyMs = 5000;
 export const load = () => get("policy");
 
-export function view({ rules, teams, shortfalls, estimates }) {
+export function view({ rules, teams, shortfalls, estimates, note }) {
   const rule = ({ name, text }) => h("li", h("strong", `${capital(name.replaceAll("_", " "))}. `), text);
   return [
     heading("Policy", "The rules in force. Each admission names the one that decided it."),
     shortfalls.map(({ resource, message }) => card([`Shortfall of ${resource}`, badge("bad", "overpromised")], h("p", sentence(message)))),
-    card("Rules", h("ol.rules", rules.map(rule))),
+    card("Rules", note ? empty(sentence(note)) : h("ol.rules", rules.map(rule))),
     card("Entitlements", table(COLUMNS, teams)),
     card("Start estimates", estimates ? record(estimates) : empty("No job with a start estimate has started yet.")),
   ];

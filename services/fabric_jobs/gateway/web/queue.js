@@ -27,16 +27,17 @@ export async function load(route) {
   return { ...queue, pages };
 }
 
-export function view({ items, total, pages }, { route, summary }) {
+export function view({ items, total, order, note, pages }, { route, summary }) {
   const others = pages.flatMap((page) => page.items).filter((job) => !items.some(({ id }) => id === job.id));
   const more = pages.some((page) => page.next) && h("a", { href: link("jobs", { ...route.query, phase: "waiting" }) }, "All that wait");
   const running = h("a", { href: link("jobs", { phase: "running" }) }, `${number(summary.running)} running`);
   return [
     heading(
       "Queue",
-      [`${count(total, "job")} queued, in the order that the policy takes them · `, running],
+      [`${count(total, "job")} queued${order === "policy" ? ", in the order that the policy takes them" : ""} · `, running],
       teamChoice(route, summary.teams),
     ),
+    note && h("p.dim", sentence(note)),
     h(
       "section.card.flush",
       items.length ? table(COLUMNS, items, (job) => job.id) : empty(total ? "The queue ends before this page." : "Nothing is queued."),

@@ -13,6 +13,7 @@ OLDEST_CLUSTERED_NATS = (2, 10, 27)
 LAG_EVENTS = 1000
 SKEW_MS = 1000
 NEARLY_FULL = 0.8
+_REDIS_BYTES = 256 * MIB
 
 Json = Mapping[str, Any]
 
@@ -86,12 +87,18 @@ def judge_service(
     if status.version != version:
         message = f"it is version {status.version}, and fabctl is {version}"
         problems.append(warning(name, message, "They work side by side; finish the upgrade when you can."))
-    return or_ok(problems, name, f"{status.version} on {status.holder}")
+    return or_ok(problems, name, f"{status.version} with rules {status.rules}, on {status.holder}")
 
 
 def judge_redis(info: Json) -> Finding:
-    name, policy = f"Redis {info['redis_version']}", info.get("maxmemory_policy", "noeviction")
-    if info.get("maxmemory") and policy != "noeviction":
-        message = f"{name} drops keys when it is full ({policy}), which leaves holes in the view"
-        return warning("redis", message, "Set maxmemory-policy to noeviction.")
-    return ok("redis", f"{name}, {format_bytes(info['used_memory'])} used")
+    name, used = f"Redis {info['redis_version']}", info["used_memory"]
+    if (
+        info.get("maxmemory_policy", "noeviction") == "noeviction"
+        and 0 < info.get("maxmemory", 0) < _REDIS_BYTES
+    ):
+        message = (
+            f"{name} refuses writes at {format_bytes(info['maxmemory'])}, which the gateways' cache can fill"
+        )
+        fix = f"Set maxmemory to {format_bytes(_REDIS_BYTES)} or more, or maxmemory-policy to volatile-lru."
+        return warning("redis", message, fix)
+    return ok("redis", f"{name}, {format_bytes(used)} used")

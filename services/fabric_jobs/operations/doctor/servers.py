@@ -15,12 +15,15 @@ from nats.aio.client import Client
 
 from fabric_jobs.operations.doctor import judgements
 from fabric_jobs.operations.doctor.findings import Finding, failed, ok, or_ok
+from fabric_jobs.operations.doctor.instances import judge_instances
 from fabric_jobs.operations.nats_config import OPERATOR, SERVICES
 from fabric_jobs.runtime.bus import Bus, LogUnavailable
+from fabric_jobs.runtime.instances import ask_instances
 from fabric_jobs.runtime.lease import ask_leader
 from fabric_jobs.runtime.service import Service
 from fabric_jobs.runtime.settings import Settings, StartError
 from fabric_schemas import subjects
+from fabric_schemas.api.instances import Instance
 from fabric_schemas.model import ServiceName
 
 _TIMEOUT_S = 5
@@ -57,7 +60,19 @@ async def check_nats(settings: Settings, passwords: Mapping[str, str]) -> list[F
             findings.append(failed("log", str(error), fix))
         for found in await asyncio.gather(*(_check_service(bus, name, last_sequence) for name in SERVICES)):
             findings += found
+        with contextlib.suppress(LogUnavailable):
+            findings += judge_instances(await _instances_at_one_place(bus))
     return findings
+
+
+async def _instances_at_one_place(bus: Bus) -> list[Instance]:
+    first = await ask_instances(bus, view_at_batch=0)
+    batches = [each.batch for each in first if each.view]
+    if len(set(batches)) <= 1:
+        return first
+    # The log is moving, so name a batch that all have yet to read.
+    newest = max((each.batch for each in await ask_instances(bus)), default=0)
+    return await ask_instances(bus, view_at_batch=newest + 3 * (newest - max(batches)) // 2 + 1)
 
 
 def check_redis(url: str, password: str | None, ca_file: str | None) -> Finding:
@@ -66,7 +81,7 @@ def check_redis(url: str, password: str | None, ca_file: str | None) -> Finding:
         with redis.Redis.from_url(url, password=password, socket_timeout=_TIMEOUT_S, **trust) as client:
             return judgements.judge_redis(client.info())
     except (redis.RedisError, ValueError, TypeError) as error:
-        fix = "Start Redis, or correct FABRIC_REDIS_URL. Nothing is lost: the gateway fills it from the log."
+        fix = "Start Redis, or correct FABRIC_REDIS_URL. It is a cache, but `fabctl web` needs it to sign in."
         return failed("redis", str(error), fix)
 
 

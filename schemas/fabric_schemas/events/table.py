@@ -1,0 +1,55 @@
+"""Every event that this release can read."""
+
+from fabric_schemas.events import control, fences, jobs, machines, nodes, policy, runs
+from fabric_schemas.events.event import Event
+
+_ALL: tuple[type[Event], ...] = (
+    control.ConfigApplied,
+    control.LeaseAcquired,
+    control.UpgradeFinished,
+    fences.FenceProbeStarted,
+    fences.FenceProbed,
+    fences.FenceLapsed,
+    jobs.Submitted,
+    jobs.Accepted,
+    jobs.Rejected,
+    jobs.Waiting,
+    jobs.Noted,
+    jobs.Admitted,
+    jobs.Blocked,
+    jobs.Withdrawn,
+    jobs.Abandoned,
+    jobs.CancelRequested,
+    jobs.Held,
+    jobs.Released,
+    jobs.Reprioritised,
+    jobs.Published,
+    jobs.PublicationAbandoned,
+    jobs.Ended,
+    machines.MachineRequested,
+    machines.MachinesAssigned,
+    machines.MachineLaunched,
+    machines.MachineRefused,
+    machines.MachineReady,
+    machines.MachineInterrupted,
+    machines.MachineRetiring,
+    machines.MachineReleasing,
+    machines.MachineReleased,
+    nodes.NodeReported,
+    nodes.NodeRemoved,
+    nodes.NodeCordoned,
+    nodes.NodeUncordoned,
+    policy.Reserved,
+    policy.Unreserved,
+    policy.Estimated,
+    runs.Placed,
+    runs.Pulling,
+    runs.Preparing,
+    runs.Started,
+    runs.ActivityChanged,
+    runs.StopRequested,
+    runs.Exited,
+)
+
+EVENTS: dict[str, type[Event]] = {event.event_type: event for event in _ALL}
+"""By CloudEvents type."""

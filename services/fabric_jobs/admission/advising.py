@@ -1,0 +1,123 @@
+"""Answers the gateway's questions about the queue, in the time that decisions can spare."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from pydantic_core import to_json
+
+from fabric_jobs.policy.advisor import Advisor
+from fabric_jobs.policy.statement import statement
+from fabric_jobs.runtime.service import Service
+from fabric_schemas.advice import (
+    Answer,
+    PolicyAnswer,
+    PolicyQuestion,
+    PreviewQuestion,
+    Question,
+    QueueAnswer,
+    QueueQuestion,
+    QueueRow,
+    WhyAnswer,
+    WhyQuestion,
+)
+from fabric_schemas.reasons import Reason
+
+_PATIENCE_S = 0.75
+"""For the log and for a turn. With `_PAGE_S` it is less than the gateway waits."""
+_PAGE_S = 0.5
+_PAGE_REASONS_BYTES = 512 * 1024
+"""With the longest page's rows, well under the 1 MiB that NATS allows a message."""
+_SHARE_OF_TIME = 0.5
+"""Anybody may ask, so a flood of questions must not stop admissions."""
+_BURST_S = 1.0
+
+_Question = TypeVar("_Question", bound=Question)
+
+
+class Advising:
+    def __init__(self, service: Service, advisor: Advisor) -> None:
+        self._service, self._advisor = service, advisor
+        self._turn = asyncio.Lock()
+        self._rested_at = 0.0
+
+    async def run(self) -> None:
+        """Answer until cancelled."""
+        answering = self._service.answering
+        async with (
+            answering("why", WhyQuestion, self._in_turn(self._why)),
+            answering("preview", PreviewQuestion, self._in_turn(self._preview)),
+            answering("queue", QueueQuestion, self._in_turn(self._queue)),
+            answering("policy", PolicyQuestion, self._in_turn(self._policy)),
+        ):
+            await asyncio.Future()
+
+    def _in_turn(
+        self, answer: Callable[[_Question, int], Answer]
+    ) -> Callable[[_Question], Awaitable[Answer]]:
+        """`answer` never awaits, so no entry is folded and no decision made while it tries things out."""
+
+        async def respond(question: _Question) -> Answer:
+            service, obstacle = self._service, "admission is behind with the log"
+            try:
+                async with asyncio.timeout(_PATIENCE_S):
+                    await service.folded(question.sequence)
+                    obstacle = "admission has more questions than it has time for"
+                    async with self._turn:
+                        await asyncio.sleep(max(0, self._rested_at - time.monotonic()))
+                        began = time.monotonic()
+                        found = answer(question, service.now_ms())
+                        earned_s = (time.monotonic() - began) / _SHARE_OF_TIME
+                        self._rested_at = max(self._rested_at, began - _BURST_S) + earned_s
+            except TimeoutError:
+                found = Answer(unavailable=obstacle)
+            return found.model_copy(update={"sequence": service.state.sequence})
+
+        return respond
+
+    def _why(self, question: WhyQuestion, now_ms: int) -> WhyAnswer:
+        if (job := self._service.state.jobs.get(question.job)) is None:
+            return WhyAnswer()
+        reason, outlook = self._advisor.explain(job, now_ms)
+        return WhyAnswer(reason=reason, outlook=outlook)
+
+    def _preview(self, question: PreviewQuestion, now_ms: int) -> WhyAnswer:
+        reason, outlook = self._advisor.preview(question.team, question.spec, now_ms)
+        return WhyAnswer(reason=reason, outlook=outlook)
+
+    def _queue(self, question: QueueQuestion, now_ms: int) -> QueueAnswer:
+        deadline = time.monotonic() + _PAGE_S
+        jobs = self._advisor.order(now_ms, question.offset, question.limit, question.team)
+        rows: list[QueueRow] = []
+        reasons = _Reasons()
+        with contextlib.closing(self._advisor.prospects(jobs, now_ms)) as prospects:
+            for job, reason, estimate in prospects:
+                rows.append(QueueRow(job=job.id, reason=reasons.index(reason), estimate=estimate))
+                if time.monotonic() > deadline or reasons.size_bytes > _PAGE_REASONS_BYTES:
+                    break
+        rest = [QueueRow(job=job.id) for job in jobs[len(rows) :]]
+        return QueueAnswer(rows=(*rows, *rest), reasons=tuple(reasons.distinct), unexplained=len(rest))
+
+    def _policy(self, _: PolicyQuestion, now_ms: int) -> PolicyAnswer:
+        with self._advisor.at(now_ms) as situation:
+            return PolicyAnswer(policy=statement(situation))
+
+
+class _Reasons:
+    """The distinct reasons of a page, and their size on the wire."""
+
+    def __init__(self) -> None:
+        self.distinct: list[Reason] = []
+        self.size_bytes = 0
+        self._indexes: dict[bytes, int] = {}
+
+    def index(self, reason: Reason | None) -> int | None:
+        if reason is None:
+            return None
+        if (written := to_json(reason.to_json())) not in self._indexes:
+            self._indexes[written] = len(self.distinct)
+            self.distinct.append(reason)
+            self.size_bytes += len(written)
+        return self._indexes[written]

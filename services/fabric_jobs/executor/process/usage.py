@@ -1,0 +1,66 @@
+"""What a run's processes use, as seen from their supervisor."""
+
+import os
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+
+import psutil
+
+_BLOCK_BYTES = 512
+
+
+def descendants(leaders: Mapping[int, int]) -> dict[int, list[psutil.Process]]:
+    """This process's descendants by replica. One that cannot be traced to a leader counts as replica 0's."""
+    owners: dict[int, int] = {}
+    trees = defaultdict(list)
+    for process in psutil.Process().children(recursive=True):  # parents come before their children
+        with suppress(psutil.Error, OSError):
+            replica = leaders.get(os.getsid(process.pid), owners.get(process.ppid(), 0))
+            owners[process.pid] = replica
+            trees[replica].append(process)
+    return trees
+
+
+def memory_bytes(processes: list[psutil.Process], limit_bytes: int) -> int:
+    """Memory in use. Resident sizes are cheap but count shared pages twice, so they can only acquit."""
+    resident = 0
+    for process in processes:
+        with suppress(psutil.Error):
+            resident += process.memory_info().rss
+    return resident if resident <= limit_bytes else sum(map(_own_share, processes))
+
+
+def _own_share(process: psutil.Process) -> int:
+    """Its share of the pages that cannot be dropped. A mapped data set is cache, as it is under cgroups."""
+    with suppress(OSError, KeyError), open(f"/proc/{process.pid}/smaps_rollup") as file:  # noqa: PTH123
+        kibibytes = {line.split()[0]: line.split()[1] for line in file}
+        return (int(kibibytes["Pss_Anon:"]) + int(kibibytes["Pss_Shmem:"])) * 1024
+    with suppress(psutil.Error):
+        return process.memory_full_info().uss
+    return 0
+
+
+def disk_bytes(folder: str) -> int:
+    """Disk taken by the files under `folder`. Links are not followed, and a hard link counts once."""
+    total, folders, linked = 0, [folder], set()
+    while folders:
+        with suppress(OSError), os.scandir(folders.pop()) as entries:
+            for entry in entries:
+                with suppress(OSError):
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(entry.path)
+                    elif (status := entry.stat(follow_symlinks=False)).st_ino not in linked:
+                        total += status.st_blocks * _BLOCK_BYTES
+                        if status.st_nlink > 1:
+                            linked.add(status.st_ino)
+    return total
+
+
+def being_written(processes: list[psutil.Process]) -> set[str]:
+    """The files that they have open for writing."""
+    paths: set[str] = set()
+    for process in processes:
+        with suppress(psutil.Error):
+            paths.update(file.path for file in process.open_files() if getattr(file, "mode", "r") != "r")
+    return paths

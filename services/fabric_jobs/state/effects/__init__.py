@@ -1,0 +1,1 @@
+"""What a fact does to the tables. Nothing here can refuse one."""

@@ -1,0 +1,55 @@
+"""What facts do to each team's holdings and meter."""
+
+from fabric_jobs.state.tables import Tables
+from fabric_jobs.state.usage import Usage, amounts_for
+from fabric_schemas.events import Entry, JobEvent, jobs, runs
+from fabric_schemas.events.control import ConfigApplied
+from fabric_schemas.records import Job, Stage
+
+
+def configure(state: Tables, event: ConfigApplied, entry: Entry) -> None:
+    usage = state.usage
+    for use in usage.teams.values():
+        use.meter(entry.time_ms, usage.policy.half_life_ms)
+    usage.policy = event.config.policy
+    usage.overflow_pools = frozenset(pool.name for pool in event.config.pools if pool.on_demand)
+
+
+def hold(state: Tables, event: jobs.Admitted, _: Entry) -> None:
+    if event.room:
+        job, usage = state.jobs[event.job], state.usage
+        usage.hold(usage.holding_for(job, event, state.ledger, event.room, job.updated_ms))
+
+
+def start_meter(state: Tables, event: runs.Placed, _: Entry) -> None:
+    job, usage = state.jobs[event.job], state.usage
+    held, amounts = usage.holdings[job.id], amounts_for(job.spec, state.ledger, event.slots)
+    if amounts != held.amounts:
+        usage.hold(held._replace(amounts=amounts))
+    usage.move_end(job.id, job.updated_ms + job.spec.timeout_ms)
+    _count_running(usage, job, 1)
+
+
+def move_end(state: Tables, event: runs.Started | runs.StopRequested, _: Entry) -> None:
+    job = state.jobs[event.job]
+    stopping_ms = job.run.stop_requested_ms
+    ends_ms = (
+        job.updated_ms + job.spec.timeout_ms
+        if stopping_ms is None
+        else stopping_ms + state.config.policy.grace_ms
+    )
+    state.usage.move_end(job.id, ends_ms)
+
+
+def release(state: Tables, event: JobEvent, _: Entry) -> None:
+    job, usage = state.jobs[event.job], state.usage
+    if isinstance(event, runs.Exited):
+        _count_running(usage, job, -1)
+    if job.stage not in (Stage.HAS_ROOM, Stage.PLACED):
+        usage.release(job.id)
+
+
+def _count_running(usage: Usage, job: Job, sign: int) -> None:
+    use = usage.teams[job.team]
+    use.meter(job.updated_ms, usage.policy.half_life_ms)
+    use.count_running(usage.holdings[job.id], job.run.metered_gpu_milli, sign)

@@ -1,0 +1,8 @@
+"""Which ended jobs' checkpoints are still needed."""
+
+from fabric_jobs.state.tables import Tables
+
+
+def resumed_jobs(state: Tables) -> set[str]:
+    """Those from which a live job starts. Their checkpoints stay for as long as it waits."""
+    return set(state.resumes.values())

@@ -1,0 +1,53 @@
+"""Keep the logs of a few simulated storms, and which of their events took effect.
+
+It runs the release's own code and simulation, so it imports nothing else from this folder:
+
+    cd THAT/RELEASES/SOURCE && .venv/bin/python - < THIS/FILE > verdicts.jsonl.xz
+"""
+
+import json
+import lzma
+import sys
+from dataclasses import replace
+
+from fabric_jobs.runtime.follower import read_entry
+from fabric_jobs.state import State
+from tests.faults.simulation import simulate
+from tests.faults.world import World
+
+ORDINARY_STORMS = 20
+STORMS_WITH_A_DEPOSED_LEADER = 4
+"""About one seed in fifty has an event that only its epoch rules out, so these are searched for."""
+
+
+def log_of(seed):
+    world = World(seed)
+    simulate(world)
+    return world.broker.log
+
+
+def verdicts(entries):
+    state = State()
+    return [state.apply(entry) for entry in entries]
+
+
+def lines():
+    deposed = 0
+    for seed in range(2000):
+        log = log_of(seed)
+        entries = [read_entry(stored) for stored in log]
+        given = verdicts(entries)
+        epochs_matter = given != verdicts(replace(entry, epoch=sys.maxsize) for entry in entries)
+        deposed += epochs_matter
+        if seed < ORDINARY_STORMS or epochs_matter:
+            for stored, took_effect in zip(log, given, strict=True):
+                yield json.dumps(
+                    [seed, stored.sequence, stored.subject, stored.payload.decode(), took_effect]
+                )
+        if seed >= ORDINARY_STORMS and deposed >= STORMS_WITH_A_DEPOSED_LEADER:
+            return
+    raise AssertionError("too few storms depose a leader")
+
+
+if __name__ == "__main__":
+    sys.stdout.buffer.write(lzma.compress("\n".join(lines()).encode()))
