@@ -20,9 +20,11 @@ NAMES = (
     "idle",
     "requests",
     "lifecycles",
+    "start",
     "side_by_side",
     "gang",
     "backlog",
+    "queue_memory",
     "publishing",
     "pods",
     "longevity",
@@ -48,7 +50,7 @@ async def run(name: str, scale: float) -> list[Figure]:
 def remove(folder: Path) -> None:
     """Every job has left a results folder, and on some disks removing one takes milliseconds."""
     with ThreadPoolExecutor(64) as pool:
-        pool.map(remove_tree, [*folder.glob("fabric/store/results/*/*")])
+        pool.map(remove_tree, [*folder.glob("fabric*/store/results/*/*")])
     remove_tree(folder)
 
 

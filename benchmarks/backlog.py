@@ -17,7 +17,7 @@ async def measure(folder, scale):
     short, long = scaled(10_000, scale, least=500), scaled(100_000, scale, least=1000)
     samples = scaled(300, min(scale, 1), least=20)
     async with driving(fleet.system(folder / "fabric")) as driver:
-        whole_nodes = await _fill(driver)
+        whole_nodes = await fill(driver)
         queued = await driver.submit(fleet.mixed_jobs(short, fleet.FOREVER))
         await driver.settled()
         when_short = await _freed_to_placed(driver, whole_nodes[:samples], seed=2)
@@ -57,7 +57,7 @@ def _latency(name: str, timings_ms: list[float], under: float | None = 100) -> F
     return Figure(f"{name}, p99", percentile(timings_ms, 99), "ms", under=under, detail=detail)
 
 
-async def _fill(driver) -> list[str]:
+async def fill(driver) -> list[str]:
     """Hold every GPU, and give the jobs that hold a whole node each."""
     teams = itertools.cycle(fleet.TEAMS)
 

@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterator
 from pathlib import Path
 
+from tests.support.releases import THIS_RELEASE, Release
 from tests.support.system import System
 
 NODES = 1250
@@ -19,13 +20,14 @@ TOPOLOGY = {"rack": 5, "block": 125, "zone": 625}
 FOREVER = ["sleep", "1000000"]
 
 
-def system(folder: Path, backend: str = "instant") -> System:
+def system(folder: Path, backend: str = "instant", release: Release = THIS_RELEASE) -> System:
     """10,000 GPUs and 30 teams, each guaranteed a part of them."""
     config = {
         "pools": [{"name": "h100", "nodes": NODES, "machine": MACHINE, "topology": TOPOLOGY}],
         "teams": {team: {"guaranteed": {"gpu": 200}} for team in TEAMS},
     }
-    return System(folder, config, env={"executor": {"FABRIC_BACKEND": backend}})
+    env = {"executor": {"FABRIC_BACKEND": backend}}
+    return System(folder, config, env=env, release=release, users_by=release)
 
 
 def job(gpus: int, command=("true",), timeout="1h", **fields) -> dict:

@@ -1,18 +1,23 @@
-"""Memory over 200,000 finished jobs, and a restart on the log that they leave."""
+"""Memory over 200,000 finished jobs, and starts on the log that they leave."""
 
 import asyncio
+import math
 import time
 
 import nats
+import redis
 
 from benchmarks import fleet
 from benchmarks.driver import driving
 from benchmarks.figures import Figure, breakdown, scaled
 from benchmarks.meters import SERVERS, resident_bytes
 from fabric_jobs.runtime.settings import Settings
+from fabric_jobs.storage.folder import remove_tree
+from fabric_schemas.units import format_bytes
 
 WARM_UP_SHARE = 0.25
 RESTARTS = 5
+STRETCHES = 12
 
 
 async def measure(folder, scale):
@@ -22,7 +27,10 @@ async def measure(folder, scale):
         await driver.run(fleet.mixed_jobs(warm_up))
         await driver.settled()
         before = resident_bytes(driver.system)
-        await driver.run(fleet.mixed_jobs(jobs - warm_up, seed=2))
+        cached = []
+        for number in range(STRETCHES):
+            await driver.run(fleet.mixed_jobs(math.ceil((jobs - warm_up) / STRETCHES), seed=100 + number))
+            cached.append(_redis_bytes(driver.system))
         await driver.settled()
         after = resident_bytes(driver.system)
         each = {name: (after[name] - before[name]) / (jobs - warm_up) for name in after}
@@ -30,7 +38,18 @@ async def measure(folder, scale):
         name = f"most that a service grew from {warm_up:,} to {jobs:,} finished jobs"
         yield Figure(name, growth, "%", under=10, detail=f"bytes for each job: {breakdown(each)}")
 
-        # A restart reads all that came after the last snapshot, so these are spread between two snapshots.
+        # Redis is trimmed in steps, so peaks are compared: of the second quarter of the jobs, and the last.
+        early, late = max(cached[: STRETCHES // 3]), max(cached[-STRETCHES // 3 :])
+        name = f"Redis's growth from {jobs // 2:,} to {jobs:,} finished jobs"
+        yield Figure(
+            name, 100 * (late / early - 1), "%", under=5, detail=", ".join(map(format_bytes, cached))
+        )
+
+        ready_s = {name: await _start_on_empty_disk(driver, name) for name in driver.system.instances}
+        name = f"ready on an empty disk after {jobs:,} finished jobs, slowest"
+        yield Figure(name, max(ready_s.values()), "s", under=5, detail=breakdown(ready_s))
+
+        # A restart reads all that came after the last checkpoint, so these are spread between two of them.
         events, timings = (await driver.log()).last_seq, []
         jobs_between = Settings().snapshot_every * jobs / events / RESTARTS
         for number in range(RESTARTS):
@@ -41,10 +60,29 @@ async def measure(folder, scale):
         yield Figure(name, max(timings), "s", under=10, detail=", ".join(f"{each:.1f}" for each in timings))
 
 
+def _redis_bytes(system) -> int:
+    with redis.Redis.from_url(system.redis.url) as cache:
+        return cache.info("memory")["used_memory"]
+
+
+async def _start_on_empty_disk(driver, name: str) -> float:
+    service = driver.system.part(name)
+    service.kill()
+    remove_tree(service.folder)
+    service.folder.mkdir()
+    began = time.monotonic()
+    await asyncio.to_thread(service.start)
+    seconds = time.monotonic() - began
+    await driver.settled()
+    return seconds
+
+
 async def _restart(driver) -> float:
     placed = []
     services = [driver.system.part(name) for name in driver.system.instances]
-    async with driver.hearing("placement", lambda kind, _: placed.append(time.monotonic())):
+    async with driver.hearing(
+        "placement", lambda kind, _: kind == "run.placed" and placed.append(time.monotonic())
+    ):
         for service in services:
             service.kill()
         began = time.monotonic()

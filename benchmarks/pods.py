@@ -9,7 +9,7 @@ import psutil
 from benchmarks.driver import attached
 from benchmarks.figures import Figure, scaled
 from benchmarks.meters import CpuMeter, processes
-from fabric_jobs.executor.kubernetes.layout import COLLECT
+from fabric_jobs.executor.kubernetes.pod.layout import COLLECT
 from fabric_jobs.storage import open_store
 from fabric_jobs.storage.layout import Replica
 from fabric_schemas.manifest import Receipt

@@ -1,49 +1,31 @@
 """Real processes under Fabric and under Slurm, one after the other, with the same slots."""
 
 import asyncio
-import os
 import time
 from functools import partial
 
 from benchmarks.driver import driving
-from benchmarks.figures import Figure, percentile, scaled
+from benchmarks.figures import Figure, scaled
 from benchmarks.meters import CpuMeter, processes
 from benchmarks.slurm import SCHEDULING, Slurm, SlurmUnavailableError
+from benchmarks.start import CONFIG, SLOTS, Stopwatch, job
 from tests.support.system import System
 
-SLOTS = 128
-REST_S = 0.5
-CONFIG = {"pools": [{"name": "cpu", "nodes": 1, "machine": {"cpu": SLOTS, "memory": "1Ti", "disk": "4Ti"}}]}
 WITH_RESULTS = 'echo done; echo weights > "$FABRIC_OUTPUT_DIR/model"'
-
-
-def _job(*command):
-    return {"command": command, "resources": {"cpu": 1, "memory": "1Gi"}, "timeout": "10m"}
 
 
 async def measure(folder, scale):
     jobs, samples = scaled(2000, scale), scaled(20, scale, least=5)
-    os.mkfifo(stamps := folder / "stamps")
-    stamp = f"date +%s%N > {stamps}"
-
-    async def median_start_ms(submit, times=samples):
-        timings = []
-        for _ in range(times):
-            await asyncio.sleep(REST_S)
-            began_ns = time.time_ns()
-            await submit()
-            timings.append((int(await asyncio.to_thread(stamps.read_text)) - began_ns) / 1e6)
-        return percentile(timings, 50)
-
+    watch = Stopwatch(folder)
     async with driving(System(folder / "fabric", CONFIG)) as driver:
-        start_ms = await median_start_ms(lambda: driver.submit([_job("sh", "-c", stamp)]))
-        yield Figure("Fabric, submit to process start, median", start_ms, "ms", under=100)
+        start_ms = await watch.median_ms(lambda: driver.submit([job("sh", "-c", watch.command)]), samples)
+        yield Figure("Fabric, submit to process start, median", start_ms, "ms", under=50)
         await driver.settled()
         meter = CpuMeter(processes(driver.system))
-        rate = jobs / await driver.run([_job("true")] * jobs, backlog=jobs)
+        rate = jobs / await driver.run([job("true")] * jobs, backlog=jobs)
         yield Figure(f"Fabric, {jobs:,} `true` jobs", rate, "a second")
         yield meter.per(jobs, "job, without its supervisor")
-        seconds = await driver.run([_job("sh", "-c", WITH_RESULTS)] * jobs, backlog=jobs)
+        seconds = await driver.run([job("sh", "-c", WITH_RESULTS)] * jobs, backlog=jobs)
         yield Figure("Fabric, as many that each publish a log and a file", jobs / seconds, "a second")
 
     rates, starts_ms = [], []
@@ -57,8 +39,8 @@ async def measure(folder, scale):
                     slurm.run("true", count, as_array=as_array)
                     rates.append(count / (time.monotonic() - began))
                     yield Figure(f"{slurm.version}, {tuning}, {count:,}, {how}", rates[-1], "a second")
-                submit = partial(asyncio.to_thread, slurm.submit, stamp)
-                starts_ms.append(await median_start_ms(submit, starts))
+                submit = partial(asyncio.to_thread, slurm.submit, watch.command)
+                starts_ms.append(await watch.median_ms(submit, starts))
                 yield Figure(f"{slurm.version}, {tuning}, submit to start", starts_ms[-1], "ms")
     except SlurmUnavailableError as error:
         print(f"  Slurm cannot run here: {error}. The baseline is then bare nats-py, in `lifecycles`.")

@@ -9,6 +9,7 @@ import pytest
 
 
 @pytest.mark.parametrize("name", ["lifecycles", "pods"])
+@pytest.mark.slow
 def test_a_benchmark_runs_to_its_figures(name, tmp_path):
     figures = tmp_path / "figures.json"
     command = [sys.executable, "-m", "benchmarks", name, "--scale", "0.005", "--json", figures]
