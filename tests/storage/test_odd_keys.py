@@ -80,7 +80,7 @@ LEGAL = {
 )
 def test_j18_every_object_is_staged(bucket_of, tmp_path, objects, staged):
     location = bucket_of({f"in/{key}": text for key, text in objects.items()} | {"in-2/x": "no"}) + "/in"
-    assert inputs.measure(location) == len("".join(objects.values()).encode())
+    assert inputs.survey(location).size_bytes == len("".join(objects.values()).encode())
     for _ in range(2):
         inputs.fetch(location, tmp_path / "inputs/data")
         assert tree(tmp_path / "inputs/data") == staged
@@ -109,7 +109,7 @@ def test_a_location_may_hold_odd_characters(bucket_of, tmp_path):
 @pytest.mark.parametrize("key", ["a\0b", "x" * 256], ids=["nul", "long"])
 def test_a_key_that_no_path_can_stand_for_is_refused_by_name(bucket_of, key):
     with pytest.raises(Refused, match="rename the object") as refusal:
-        inputs.measure(bucket_of({f"in/{key}": "1"}) + "/in")
+        inputs.survey(bucket_of({f"in/{key}": "1"}) + "/in")
     assert repr(key) in refusal.value.detail
 
 
@@ -126,7 +126,7 @@ def test_a_listing_through_obstore_names_the_key_that_stops_it(bucket_of, key):
 def test_a_failed_listing_is_sorted_into_for_good_and_for_now(flaky_s3, fault, error):
     flaky_s3.fault = lambda method, path: fault
     with pytest.raises(StorageError) as failure:
-        inputs.measure(f"{flaky_s3.bucket}/in/")
+        inputs.survey(f"{flaky_s3.bucket}/in/")
     assert failure.type is error
 
 

@@ -100,10 +100,10 @@ def test_an_input_is_a_file_or_a_whole_folder(store, tmp_path):
     store.write("corpus-2/other.txt", b"not this")
 
     for name, size in {"corpus": 5, "corpus/": 5, "corpus/a.txt": 3}.items():
-        assert inputs.measure(store.url(name)) == size
+        assert inputs.survey(store.url(name)).size_bytes == size
     inputs.fetch(store.url("corpus"), tmp_path / "in/data")
     inputs.fetch(store.url("corpus/a.txt"), tmp_path / "in/one")
     assert (tmp_path / "in/data/more/b.txt").read_text() == "de"
     assert (tmp_path / "in/one").read_text() == "abc"
     with pytest.raises(Missing):
-        inputs.measure(store.url("corp"))
+        inputs.survey(store.url("corp"))

@@ -21,10 +21,14 @@ def load_job(path: Path) -> JobFile:
 
 def load_config(path: Path) -> Config:
     """Read an operator's file, with the machine catalogue that it names."""
+    return load_config_with_bytes(path)[0]
+
+
+def load_config_with_bytes(path: Path) -> tuple[Config, bytes]:
+    """The same, and what the file held. It may be a pipe, which cannot be read again."""
     with path.open("rb") as file:
-        return read_config(
-            file.read(MAX_CONFIG_BYTES + 1), str(path), lambda name: (path.parent / name).read_bytes()
-        )
+        data = file.read(MAX_CONFIG_BYTES + 1)
+    return read_config(data, str(path), lambda name: (path.parent / name).read_bytes()), data
 
 
 def prepare(client: Client, job: JobFile) -> dict[str, Any]:

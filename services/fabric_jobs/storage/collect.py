@@ -51,6 +51,10 @@ class Listing(NamedTuple):
     folders: tuple[Subfolder, ...]
     skipped: tuple[Skipped, ...]
 
+    @property
+    def size_bytes(self) -> int:
+        return sum(file.size_bytes for file in self.files if not file.link_to)
+
 
 def collect(root: Path, neighbours: Sequence[Path] = ()) -> Listing:
     """Everything under `root`. A link within it stays a link, and one into `neighbours` counts as its target.

@@ -21,13 +21,8 @@ class Survey(NamedTuple):
     """Clauses on the objects that the job will find under another name than their key."""
 
 
-def measure(location: str) -> int:
-    """The input's size in bytes. Raises `Missing` if there is nothing at `location`."""
-    return survey(location).size_bytes
-
-
 def survey(location: str) -> Survey:
-    """Like `measure`. Raises `Refused` if the input holds a key that no path can stand for."""
+    """Raises `Missing` if nothing is at `location`, or `Refused` for a key that no path can stand for."""
     if is_remote(location):
         if single := _single_object(location):
             return Survey(single[1].size_bytes)

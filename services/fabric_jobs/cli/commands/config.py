@@ -95,12 +95,12 @@ def show(as_json: AsJson = False) -> None:
 
 
 def _read(file: Path) -> tuple["Config", bool]:
-    """With whether the file is empty. It is read only once, since it may be a pipe."""
-    from fabric_schemas.files.config import MAX_CONFIG_BYTES, is_empty, read_config
+    """With whether the file is empty."""
+    from fabric_jobs.client.files import load_config_with_bytes
+    from fabric_schemas.files.config import is_empty
 
-    with file.open("rb") as opened:
-        data = opened.read(MAX_CONFIG_BYTES + 1)
-    return read_config(data, str(file), lambda name: (file.parent / name).read_bytes()), is_empty(data)
+    config, data = load_config_with_bytes(file)
+    return config, is_empty(data)
 
 
 def _emptiness(file: Path) -> str:

@@ -17,6 +17,7 @@ def gc(
 ) -> None:
     """Delete the sources, checkpoints, cache entries and results that are past their retention."""
     from fabric_jobs.cli.output import note, print_json, print_table, say, working
+    from fabric_jobs.cli.wording import count
     from fabric_jobs.client import Client
     from fabric_schemas.units import format_bytes
 
@@ -31,8 +32,8 @@ def gc(
             for item in report.items
         ]
         print_table(("kind", "in", "path", ">size", "why"), rows)
-        count = f"{len(report.items):,} item{'s' * (len(report.items) > 1)}"
-        say(f"{'Would delete' if dry_run else 'Deleted'} {count}, {format_bytes(report.size_bytes)}.")
+        items = count(len(report.items), "item")
+        say(f"{'Would delete' if dry_run else 'Deleted'} {items}, {format_bytes(report.size_bytes)}.")
     else:
         say("Nothing to delete. `retention` in the operator's file says how long things are kept.")
     for text in report.notes:

@@ -21,7 +21,7 @@ from fabric_jobs.executor.local.workspace import ReplicaFolders, RunName, Worksp
 from fabric_jobs.executor.settings import ExecutorSettings
 from fabric_jobs.runtime.service import Service
 from fabric_jobs.runtime.settings import StartError
-from fabric_jobs.state.resuming import resumed_jobs
+from fabric_jobs.state.resuming import needed_checkpoints
 from fabric_jobs.storage import StorageError, open_store
 from fabric_jobs.storage.folder import Folder
 from fabric_schemas.events.jobs import Outcome
@@ -188,7 +188,7 @@ class LocalBackend:
             if not is_placed and name not in self._in_hand and attempt.exists():
                 self._in_hand.add(name)
                 chores.create_task(self._clear(attempt, name))
-        wanted = jobs.keys() | resumed_jobs(self._service.state) if checkpoints else ()
+        wanted = needed_checkpoints(self._service.state) if checkpoints else ()
         for folder, job_id in checkpoints.items():
             if job_id not in wanted:
                 await self._retire(folder, self._service.state.outcome(job_id))

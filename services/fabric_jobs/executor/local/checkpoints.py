@@ -27,8 +27,8 @@ class Checkpoints:
 
     def size_bytes(self, job: Job) -> int | None:
         """None if it holds no file."""
-        files = collect(self.of(job)).files
-        return sum(file.size_bytes for file in files if not file.link_to) if files else None
+        found = collect(self.of(job))
+        return found.size_bytes if found.files else None
 
     def start_from(self, earlier: str, job: Job) -> None:
         """Give a job its own copy of another's checkpoint, so that the same one can be resumed again."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from fabric_jobs.executor import cache
 from fabric_jobs.executor.local.workspace import Workspace
 from fabric_jobs.runtime.service import Service
-from fabric_jobs.state.resuming import resumed_jobs
+from fabric_jobs.state.resuming import needed_checkpoints
 from fabric_jobs.storage.collect import collect
 from fabric_schemas.api.gc import Expired
 from fabric_schemas.questions import DeleteQuestion, ExpiredAnswer, ExpiredQuestion
@@ -26,7 +26,7 @@ class ExpiredFiles:
         now_ms = self._service.now_ms()
         checkpoints = await asyncio.to_thread(lambda: list(self._checkpoints(now_ms)))
         await self._service.follower.catch_up()
-        wanted = self._wanted()
+        wanted = needed_checkpoints(self._service.state)
         items = [item for item in checkpoints if item.job not in wanted]
         items += await asyncio.to_thread(self._idle, now_ms)
         return ExpiredAnswer(
@@ -38,15 +38,12 @@ class ExpiredFiles:
         chosen, now_ms, deleted = set(question.paths), self._service.now_ms(), []
         for item in await asyncio.to_thread(lambda: list(self._checkpoints(now_ms))):
             await self._service.confirm_lease()
-            if item.path in chosen and item.job not in self._wanted():
+            if item.path in chosen and item.job not in needed_checkpoints(self._service.state):
                 folder = self._workspace.root / item.path
                 await asyncio.to_thread(self._workspace.checkpoints.expire, folder, now_ms, 0)
                 deleted += [] if folder.exists() else [item]
         deleted += await asyncio.to_thread(self._idle, now_ms, chosen)
         return ExpiredAnswer(items=tuple(deleted))
-
-    def _wanted(self) -> set[str]:
-        return self._service.state.jobs.keys() | resumed_jobs(self._service.state)
 
     def _checkpoints(self, now_ms: int) -> Iterator[Expired]:
         for folder, job in sorted(self._workspace.checkpoints.listing().items()):
@@ -57,7 +54,7 @@ class ExpiredFiles:
                         kind="checkpoint",
                         place="executor",
                         path=self._path(folder),
-                        size_bytes=sum(file.size_bytes for file in collect(folder).files if not file.link_to),
+                        size_bytes=collect(folder).size_bytes,
                         why=f"kept until {format_time(until_ms)}",
                         job=job,
                     )

@@ -9,6 +9,7 @@ from pydantic_core import to_json
 
 from fabric_jobs.gateway.accounts import Account, account_of
 from fabric_jobs.gateway.ended.files import FORMAT, Files
+from fabric_jobs.state.facts import RECORD
 from fabric_schemas.records import Job, Phase, Stage
 
 
@@ -29,17 +30,16 @@ class Volume(NamedTuple):
 
 
 ROWS = TypeAdapter(list[Row])
-_RECORD = TypeAdapter(Job)
 _ACCOUNTS = TypeAdapter(list[Account])
 
 
 def dump_record(job: Job) -> bytes:
     # Defaults are written too, since a later release may have others.
-    return _RECORD.dump_json(job, exclude={"stage"})
+    return RECORD.dump_json(job, exclude={"stage"})
 
 
 def load_record(record: bytes) -> Job:
-    job = _RECORD.validate_json(record)
+    job = RECORD.validate_json(record)
     job.stage = Stage.DONE
     return job
 
