@@ -1,5 +1,6 @@
 """The base of everything that travels in the log."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal, TypeVar
 
@@ -21,6 +22,13 @@ class Model(BaseModel):
         use_attribute_docstrings=True,
         defer_build=True,
     )
+
+
+@dataclass(frozen=True)
+class Since:
+    """Marks a field, as `Annotated[T, Since(2)]`, that is refused until these rules are in force."""
+
+    rules: int
 
 
 def empty_mapping(max_length: int | None = None) -> Any:

@@ -178,7 +178,13 @@ def run(options, folder):
             "FABRIC_ARCHIVE_AFTER": "2m",
         }
         with (
-            System(folder, CONFIG, env={"*": env}, replicas=2, cluster=True) as system,
+            System(
+                folder,
+                CONFIG,
+                env={"*": env, "gateway": {"FABRIC_NEWEST_RULES": False}},
+                replicas=2,
+                cluster=True,
+            ) as system,
             Submitter(system, f"{url}/results") as submitter,
             ThreadPoolExecutor(options.at_once + 1) as threads,
         ):

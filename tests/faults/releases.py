@@ -1,12 +1,12 @@
-"""A next release, whose rules have a version 2, in some processes of one interpreter."""
+"""A next release, whose rules have one more version, in some processes of one interpreter."""
 
 from dataclasses import replace
 
 from fabric_jobs.runtime import lease, service
-from fabric_jobs.state.rulebooks import v1, versions
+from fabric_jobs.state.rulebooks import versions
 from fabric_schemas import lifecycle
 
-THIS, NEXT = 1, 2
+THIS, NEXT = versions.NEWEST_RULES, versions.NEWEST_RULES + 1
 
 
 def _fate(job, event, now_ms):
@@ -14,8 +14,9 @@ def _fate(job, event, now_ms):
     return fate._replace(not_before_ms=fate.not_before_ms and now_ms + 300)
 
 
-RULEBOOKS = {THIS: v1.RULEBOOK, NEXT: replace(v1.RULEBOOK, fate=_fate, price=lambda *_: 7)}
-_KNOWN = {THIS: {THIS: v1.RULEBOOK}, NEXT: RULEBOOKS}
+_REAL = versions._RULEBOOKS
+RULEBOOKS = _REAL | {NEXT: replace(_REAL[THIS], fate=_fate, price=lambda *_: 7)}
+_KNOWN = {THIS: _REAL, NEXT: RULEBOOKS}
 
 
 def act_as(release):

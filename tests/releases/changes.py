@@ -33,10 +33,10 @@ CARELESS_RULES = {
 }
 """Exit code 75 gets a free retry and each node keeps back 1 MiB, with no new version of the rules."""
 
-SECOND_RULES = {
+NEXT_RULES = {
     f"{_RULEBOOKS}/versions.py": [
         (
-            "_RULEBOOKS = {1: v1.RULEBOOK}",
+            "NEWEST_RULES = max(_RULEBOOKS)",
             """from dataclasses import replace
 from fabric_schemas.lifecycle import Fate
 
@@ -44,11 +44,12 @@ def _fate(job, event, now_ms):
     is_free = event.exit_code == 75 and event.run == 1
     return Fate(None) if is_free else v1.RULEBOOK.fate(job, event, now_ms)
 
-_RULEBOOKS = {1: v1.RULEBOOK, 2: replace(v1.RULEBOOK, fate=_fate)}""",
+_RULEBOOKS[3] = replace(v2.RULEBOOK, fate=_fate)
+NEWEST_RULES = 3""",
         )
     ]
 }
-"""The same free retry, as version 2."""
+"""The same free retry, as version 3."""
 
 NEW_VALUES = {
     "fabric_schemas/events/runs.py": [('"stopped", "lost"]', '"stopped", "lost", "evicted"]')],

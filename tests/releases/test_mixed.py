@@ -1,5 +1,6 @@
 """A really changed copy of a service, beside the others."""
 
+import json
 import os
 
 import httpx
@@ -113,34 +114,50 @@ def test_changed_rules_leave_the_past_alone_and_the_doctor_sees_a_view_that_diff
 
 
 def test_new_rules_wait_for_the_operator_and_until_then_can_be_rolled_back(system, tmp_path):
-    newer, client = changed_copy(tmp_path / "newer", changes.SECOND_RULES), system.client
+    newer, client = changed_copy(tmp_path / "newer", changes.NEXT_RULES), system.client
     job = {"command": ["sh", "-c", "exit 75"]}
     swap(system, newer, "provisioner", "gateway")
     arbiter_is_in(system, "provisioner")
     earlier = system.run(job)
     assert len(earlier.runs) == 1
-    with pytest.raises(RefusedError, match="Version 2 of the rules is unknown to preflight"):
+    with pytest.raises(RefusedError, match="Version 3 of the rules is unknown to preflight"):
         client.upgrade(finish=True)
-    assert "warning rules: version 1 is in force, and version 2 is unknown to preflight" in doctor(system)
+    assert "warning rules: version 2 is in force, and version 3 is unknown to preflight" in doctor(system)
 
     swap(system, THIS_RELEASE, "provisioner")
     assert len(system.run(job).runs) == 1
 
     swap(system, newer, *(name for name in SERVICES if name != "gateway"))
     wait_until(lambda: sum(each.leads for each in client.upgrade().instances) == 6, "new leaders")
-    assert "Version 2 of the rules is in force" in system.fabctl("upgrade", "--finish").stdout
+    assert "Version 3 of the rules is in force" in system.fabctl("upgrade", "--finish").stdout
     assert len(system.run(job).runs) == 2
     assert client.job(earlier.id).runs == earlier.runs
 
     swap(system, THIS_RELEASE, "executor", wait=False)
-    assert "version 2 of the rules is in force" in why_not_ready(system, "executor")
+    assert "version 3 of the rules is in force" in why_not_ready(system, "executor")
+
+
+def test_a_new_setting_waits_for_the_end_of_the_upgrade(tmp_path):
+    capped = {"teams": {"default": {"max_queued": 5}}}
+    with System(
+        tmp_path, {}, env={"gateway": {"FABRIC_NEWEST_RULES": False}}, services=["gateway"]
+    ) as system:
+        client = system.client
+        system.config_file.write_text(json.dumps(capped))
+        refused = system.fabctl("config", "apply", system.config_file, expect=None)
+        assert "teams.default.max_queued cannot be used while version 1" in " ".join(refused.stderr.split())
+
+        system.part("gateway").restart()
+        assert client.config().config == {}
+        client.upgrade(finish=True)
+        assert client.config().config == capped
 
 
 def test_fabctl_up_finishes_an_upgrade_by_itself(tmp_path):
-    newer = changed_copy(tmp_path / "newer", changes.SECOND_RULES)
+    newer = changed_copy(tmp_path / "newer", changes.NEXT_RULES)
     env = os.environ | {"PYTHONPATH": newer.python_path, "FABRIC_TOOLS": str(tools_folder())}
     with Up(tmp_path, tmp_path / "state", env=env) as up:
-        assert up.fabctl("upgrade", "--json").json()["rules_in_force"] == 2
+        assert up.fabctl("upgrade", "--json").json()["rules_in_force"] == 3
 
 
 def test_a_new_ending_is_never_skipped(system, tmp_path):

@@ -230,6 +230,7 @@ class System:
             env["FABRIC_TOKEN_FILE"] = self.folder / TOKEN_FILE
             env["FABRIC_REDIS_URL"] = self.redis.url
             env["FABRIC_CONFIG"] = self.config_file or ""
+            env["FABRIC_NEWEST_RULES"] = True
         return env
 
 

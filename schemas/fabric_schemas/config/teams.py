@@ -1,11 +1,11 @@
 """Teams and departments, and what they are entitled to."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from fabric_schemas.config.jobs import JobDefaults
-from fabric_schemas.model import Model
+from fabric_schemas.model import Model, Since
 from fabric_schemas.units import Bytes, GpuMilli, Millicores
 
 
@@ -72,5 +72,7 @@ class Team(Entitlement):
     """The most that it may hold in a priority class, such as `{high: {gpu: 4}}`. Zero forbids the class."""
     budget: Budget | None = None
     """GPU-hours that it may use in a period."""
+    max_queued: Annotated[int | None, Since(2)] = Field(None, ge=0)
+    """How many of its jobs may wait for a first run. More are refused."""
     defaults: JobDefaults = JobDefaults()
     """For what its job files leave out."""

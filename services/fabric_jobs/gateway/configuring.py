@@ -6,11 +6,13 @@ from fabric_jobs.gateway.core import Gateway
 from fabric_jobs.gateway.errors import Refusal
 from fabric_jobs.runtime.settings import StartError
 from fabric_jobs.state import State
+from fabric_jobs.state.rulebooks.versions import NEWEST_RULES
 from fabric_schemas.api.access import Caller
 from fabric_schemas.config import Config
-from fabric_schemas.events.control import ConfigApplied
+from fabric_schemas.events.control import ConfigApplied, UpgradeFinished
 from fabric_schemas.files.config import read_config
 from fabric_schemas.files.errors import BadFile
+from fabric_schemas.versions import awaiting_upgrade
 
 
 def revision_of(state: State) -> int:
@@ -27,13 +29,21 @@ async def apply_at_start(gateway: Gateway) -> None:
     except (BadFile, OSError) as error:
         raise StartError(f"FABRIC_CONFIG cannot be used:\n{error}") from None
     digest = config and sha256(config.model_dump_json(exclude_defaults=True).encode()).hexdigest()
-    if state.config_entry is None or digest not in (None, _file_digest(state)):
-        event = ConfigApplied(config=config or Config(), file_digest=digest, replaces=revision_of(state))
+    wanted, is_new_log = config or Config(), state.config_entry is None
+    if is_new_log and (gateway.settings.newest_rules or awaiting_upgrade(state.rules_version, wanted)):
+        await gateway.service.record(UpgradeFinished(rules=NEWEST_RULES))
+    if why := awaiting_upgrade(state.rules_version, wanted):
+        # The gateway must serve, or nobody could finish the upgrade. That applies the file.
+        gateway.service.log.warning("config_not_applied", why=why)
+    elif is_new_log or digest not in (None, _file_digest(state)):
+        event = ConfigApplied(config=wanted, file_digest=digest, replaces=revision_of(state))
         await gateway.service.record(event, actor="FABRIC_CONFIG" if config else None)
 
 
 async def apply(gateway: Gateway, config: Config, revision: int, caller: Caller) -> None:
     """Replace that revision. If another has taken its place, the fold ignores this one."""
+    if why := awaiting_upgrade(gateway.state.rules_version, config):
+        raise Refusal(409, "upgrade_unfinished", f"Nothing was applied. {why}.")
     event = ConfigApplied(config=config, file_digest=_file_digest(gateway.state), replaces=revision)
     if not await gateway.record(event, caller) and gateway.state.config != config:
         raise Refusal(

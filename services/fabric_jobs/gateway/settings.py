@@ -41,6 +41,9 @@ class GatewaySettings(Settings):
     config: FilePath | None = None
     """The operator's file. It is applied at start, if it has changed since it last was."""
 
+    newest_rules: bool = False
+    """Start a new log on the newest rules. No older release can then join it."""
+
     @field_validator("redis_url")
     @classmethod
     def _names_redis(cls, url: SecretStr) -> SecretStr:

@@ -101,6 +101,7 @@ class Plan:
                 "REDIS_URL": f"redis://{LOOPBACK}:{self._ports['redis']}",
                 "REDIS_PASSWORD_FILE": self._credentials / "redis",
                 "CONFIG": self._config or "",
+                "NEWEST_RULES": True,
             }
         environment = {f"FABRIC_{key}": str(value) for key, value in settings.items()}
         api_port = self._ports["api"] if name == "gateway" else health_port

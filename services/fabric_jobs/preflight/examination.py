@@ -20,6 +20,7 @@ from fabric_jobs.preflight.requirements import Requirements
 from fabric_jobs.preflight.resuming import kept_checkpoint
 from fabric_jobs.preflight.scratch import with_scratch
 from fabric_jobs.runtime.service import Service, Unanswered
+from fabric_jobs.state.rulebooks.versions import NEWEST_RULES
 from fabric_jobs.storage import inputs, is_remote, open_store
 from fabric_jobs.storage.folder import file_errors
 from fabric_schemas.events.jobs import Outcome
@@ -32,6 +33,7 @@ from fabric_schemas.reasons.preflight import CheckUnavailable
 from fabric_schemas.records import Stage
 from fabric_schemas.spec import FixedSource, JobSpec
 from fabric_schemas.units import format_time
+from fabric_schemas.versions import awaiting_upgrade
 
 T = TypeVar("T")
 
@@ -131,6 +133,7 @@ class _Examination:
         if file.keep_entrypoint:
             self._keep_entrypoint()
         findings.notes += advice_on(self._spec)
+        self._check_rules()
         # Without all of its parts the spec would fail the dry run for reasons that are already known.
         if not findings.problems and not findings.unavailable:
             await self._rehearse(findings.pools)
@@ -149,6 +152,11 @@ class _Examination:
         if deadline_ms is not None and deadline_ms <= self._tools.service.now_ms():
             message = f"its deadline, {format_time(deadline_ms)}, has passed: move it, or leave it out"
             self._findings.problems.append(Problem(code="deadline_passed", message=message))
+
+    def _check_rules(self) -> None:
+        rules = self._state.rules_version
+        if rules < NEWEST_RULES and (why := awaiting_upgrade(rules, self._spec)):
+            self._findings.problems.append(Problem(code="upgrade_unfinished", message=why))
 
     def _check_hardware(self) -> None:
         chosen = self._file.resources.scratch_bytes is not None

@@ -24,6 +24,7 @@ FABRIC_HELPER_IMAGE: {{ (last .).helperImage | quote }}
 FABRIC_HOST: 0.0.0.0
 FABRIC_PORT: 8470
 FABRIC_CONFIG: /etc/fabric/fabric.yaml
+FABRIC_NEWEST_RULES: "true"
 FABRIC_TOKEN_FILE: /etc/fabric/token
 FABRIC_REDIS_URL: {{ $values.redis.url | default $redis | quote }}
 {{- if include "fabric.redisSecret" $ }}

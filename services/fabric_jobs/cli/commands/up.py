@@ -66,17 +66,14 @@ def up(
 
 def _finish_upgrade(state: Path) -> None:
     """Every service here is of this release, so there is nobody to wait for."""
-    from fabric_jobs.state.rulebooks.versions import NEWEST_RULES
+    from fabric_jobs.cli.output import note
+    from fabric_jobs.client import Client, FabricError
 
-    if NEWEST_RULES > 1:
-        from fabric_jobs.cli.output import note
-        from fabric_jobs.client import Client, FabricError
-
-        try:
-            with Client(state_dir=state) as client:
-                client.upgrade(finish=True)
-        except FabricError as error:
-            note(f"The upgrade is not finished: {error} `fabctl upgrade --finish` tries again.")
+    try:
+        with Client(state_dir=state) as client:
+            client.upgrade(finish=True)
+    except FabricError as error:
+        note(f"The upgrade is not finished: {error} `fabctl upgrade --finish` tries again.")
 
 
 def _provide_servers(install: bool) -> None:

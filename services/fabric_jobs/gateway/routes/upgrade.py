@@ -4,6 +4,7 @@ from typing import get_args
 
 from fastapi import APIRouter
 
+from fabric_jobs.gateway.configuring import apply_at_start
 from fabric_jobs.gateway.core import Gateway
 from fabric_jobs.gateway.deps import Live, Operator
 from fabric_jobs.gateway.errors import Refusal
@@ -41,6 +42,7 @@ async def finish_upgrade(caller: Operator, gateway: Live) -> UpgradeView:
         who = "; ".join(older) or "the last leader of a service"
         detail = f"Version {newest} of the rules is unknown to {who}. Upgrade that, and ask again."
         raise Refusal(409, "upgrade_incomplete", detail)
+    await apply_at_start(gateway)
     return await _view(gateway)
 
 
