@@ -33,9 +33,13 @@ groups:
         expr: sum(increase(fabric_messages_set_aside_total[15m])) > 0
         labels: {severity: warning}
         annotations: {summary: "Messages could not be read, and were set aside."}
+      - alert: FabricJobFaults
+        expr: sum by (instance) (increase(fabric_job_faults_total[15m])) > 0
+        labels: {severity: warning}
+        annotations: {summary: "A service met an internal error on a job. Look for job_fault in its log."}
       - alert: FabricJobsNeedAnOperator
         expr: |
-          max by (layer, reason) (fabric_oldest_wait_seconds{reason=~"nodes_unavailable|check_unavailable|cluster_unreachable|publication_failing|provider_refused|machines_failing|pools_closed|team_removed"}) > 900
+          max by (layer, reason) (fabric_oldest_wait_seconds{reason=~"nodes_unavailable|check_unavailable|cluster_unreachable|publication_failing|provider_refused|machines_failing|pools_closed|team_removed|internal_error"}) > 900
         labels: {severity: warning}
         annotations: {summary: "Jobs have waited over 15 minutes for {{ $labels.reason }}."}
       - alert: FabricGpusStranded

@@ -20,7 +20,8 @@ from fabric_schemas.events.jobs import Outcome
 from fabric_schemas.events.runs import Exited, Placed
 from fabric_schemas.files.job import JobFile
 from fabric_schemas.manifest import Manifest
-from fabric_schemas.reasons import REASONS
+from fabric_schemas.model import ServiceName
+from fabric_schemas.reasons import REASONS, Reason
 from fabric_schemas.records import Phase
 
 Json = dict[str, Any]
@@ -109,12 +110,16 @@ def _events() -> Json:
     }
 
 
+def _layer_of(reason: type[Reason]) -> Json:
+    return {"const": reason.layer} if isinstance(reason.layer, str) else {"enum": list(get_args(ServiceName))}
+
+
 def _reasons() -> Json:
     references, definitions = _definitions(list(REASONS.values()))
     coded = {
         code: {
             "type": "object",
-            "properties": {"code": {"const": code}, "layer": {"const": reason.layer}, "message": _TEXT},
+            "properties": {"code": {"const": code}, "layer": _layer_of(reason), "message": _TEXT},
             "required": ["code", "layer", "message"],
             "allOf": [references[reason]],
         }

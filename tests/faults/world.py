@@ -17,8 +17,9 @@ from fabric_jobs.placement.rules import PlacementRules
 from fabric_jobs.provisioner.clouds.simulated import SimulatedCloud
 from fabric_jobs.provisioner.rules import ProvisionerRules
 from fabric_jobs.publisher import service as publisher
-from fabric_jobs.runtime import arbiter, election, follower, lease, reader
+from fabric_jobs.runtime import arbiter, election, follower, job_faults, lease, reader
 from fabric_jobs.runtime.checkpoints import Loaded
+from fabric_jobs.runtime.driver import drive
 from fabric_jobs.runtime.service import Service
 from fabric_jobs.runtime.tasks import first_of
 from fabric_jobs.runtime.verdicts import Chain
@@ -105,6 +106,7 @@ class World:
             patch.object(arbiter, "log", _QUIET),
             patch.object(follower, "Reader", Reader),
             patch.object(follower, "log", _QUIET),
+            patch.object(job_faults, "report", _raise),
             # Entries are never changed, so every reader may share one.
             patch.object(reader, "decode", cache(reader.decode)),
             patch.object(fold, "decode", cache(fold.decode)),
@@ -169,11 +171,12 @@ class World:
             }[service.name]
             async with asyncio.TaskGroup() as group:
                 for kind in kinds:
-                    group.create_task(_drive(service, kind))
+                    group.create_task(drive(service, kind))
 
 
-async def _drive(service, kind):
-    await service.drive(kind(service.state))
+def _raise(_service, _job, error):
+    """A service would carry on, and so hide the bug."""
+    raise error
 
 
 def _must_not_end(instance, task):

@@ -90,7 +90,9 @@ class Leader:
 @pytest.fixture
 async def leader():
     service = Leader(queued=20)
-    task = asyncio.create_task(advising.Advising(service, service.advisor).run())
+    answering = advising.Advising(service)
+    answering.advisor = service.advisor
+    task = asyncio.create_task(answering.run())
     await asyncio.sleep(0)
     yield service
     task.cancel()

@@ -3,6 +3,7 @@
 from fabric_schemas.reasons import (
     admission,
     executor,
+    faults,
     gateway,
     kubernetes,
     lifecycle,
@@ -45,6 +46,7 @@ _ALL: tuple[type[Reason], ...] = (
     executor.SetupFailed,
     executor.NodeLost,
     executor.RunLost,
+    faults.InternalError,
     gateway.ServiceDown,
     gateway.LogDown,
     kubernetes.ClusterUnreachable,

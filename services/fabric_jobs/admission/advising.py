@@ -10,6 +10,7 @@ from pydantic_core import to_json
 
 from fabric_jobs.policy.advisor import Advisor
 from fabric_jobs.policy.statement import statement
+from fabric_jobs.runtime import job_faults
 from fabric_jobs.runtime.service import Service
 from fabric_schemas.advice import (
     Answer,
@@ -38,8 +39,11 @@ _Question = TypeVar("_Question", bound=Question)
 
 
 class Advising:
-    def __init__(self, service: Service, advisor: Advisor) -> None:
-        self._service, self._advisor = service, advisor
+    advisor: Advisor
+    """On the indexes of the rules, and replaced whenever those are built."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
         self._turn = asyncio.Lock()
         self._rested_at = 0.0
 
@@ -80,28 +84,36 @@ class Advising:
     def _why(self, question: WhyQuestion, now_ms: int) -> WhyAnswer:
         if (job := self._service.state.jobs.get(question.job)) is None:
             return WhyAnswer()
-        reason, outlook = self._advisor.explain(job, now_ms)
+        if job.id in self._service.state.boundary.suspended:
+            return WhyAnswer(reason=job_faults.last_fault(job, "admission", "placement"))
+        try:
+            reason, outlook = self.advisor.explain(job, now_ms)
+        except Exception as error:
+            return WhyAnswer(unavailable=job_faults.report("admission", job.id, error).message)
         return WhyAnswer(reason=reason, outlook=outlook)
 
     def _preview(self, question: PreviewQuestion, now_ms: int) -> WhyAnswer:
-        reason, outlook = self._advisor.preview(question.team, question.spec, now_ms)
+        reason, outlook = self.advisor.preview(question.team, question.spec, now_ms)
         return WhyAnswer(reason=reason, outlook=outlook)
 
     def _queue(self, question: QueueQuestion, now_ms: int) -> QueueAnswer:
         deadline = time.monotonic() + _PAGE_S
-        jobs = self._advisor.order(now_ms, question.offset, question.limit, question.team)
+        jobs = self.advisor.order(now_ms, question.offset, question.limit, question.team)
         rows: list[QueueRow] = []
         reasons = _Reasons()
-        with contextlib.closing(self._advisor.prospects(jobs, now_ms)) as prospects:
-            for job, reason, estimate in prospects:
-                rows.append(QueueRow(job=job.id, reason=reasons.index(reason), estimate=estimate))
-                if time.monotonic() > deadline or reasons.size_bytes > _PAGE_REASONS_BYTES:
-                    break
+        try:
+            with contextlib.closing(self.advisor.prospects(jobs, now_ms)) as prospects:
+                for job, reason, estimate in prospects:
+                    rows.append(QueueRow(job=job.id, reason=reasons.index(reason), estimate=estimate))
+                    if time.monotonic() > deadline or reasons.size_bytes > _PAGE_REASONS_BYTES:
+                        break
+        except Exception as error:
+            job_faults.report("admission", jobs[len(rows)].id, error)
         rest = [QueueRow(job=job.id) for job in jobs[len(rows) :]]
         return QueueAnswer(rows=(*rows, *rest), reasons=tuple(reasons.distinct), unexplained=len(rest))
 
     def _policy(self, _: PolicyQuestion, now_ms: int) -> PolicyAnswer:
-        with self._advisor.at(now_ms) as situation:
+        with self.advisor.at(now_ms) as situation:
             return PolicyAnswer(policy=statement(situation))
 
 

@@ -1,6 +1,7 @@
 """Admission's rules: run the policy when something has changed, and tell the jobs that go on waiting."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 
 from fabric_jobs.admission.idle import act_on_idle, idle_due_ms
@@ -108,7 +109,8 @@ class AdmissionRules:
         return outranked or bool(entitlements.promised_resources)
 
     def _note(self, state: State, job: Job) -> None:
-        self._timers.set(job.id, idle_due_ms(state, job) if job.stage is Stage.PLACED else gives_up_ms(job))
+        due_ms = partial(idle_due_ms, state) if job.stage is Stage.PLACED else gives_up_ms
+        self._timers.set(job.id, state.boundary.attempt(job.id, due_ms, job))
         if job.stage is Stage.QUEUED:
             self._to_tell[job.id] = None
         else:
@@ -154,7 +156,8 @@ class AdmissionRules:
             for job_id in due or list(islice(self._to_tell, _MOST_TOLD_AT_ONCE)):
                 self._to_tell.pop(job_id, None)
                 if job := state.jobs.get(job_id):
-                    for event in self._news(situation, teller, job, admitted=job_id in this.admitted):
+                    news = self._news(situation, teller, job, admitted=job_id in this.admitted)
+                    for event in state.boundary.attempt(job_id, tuple, news) or ():
                         told += 1
                         yield event
             due = {}

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from fabric_jobs.executor.backend import Assignment, Exit
 from fabric_jobs.executor.inventory import Inventory
+from fabric_jobs.runtime.driver import drive
 from fabric_jobs.runtime.service import Service
 from fabric_schemas.questions import DryRunAnswer, DryRunQuestion, LogAnswer, LogQuestion
 from fabric_schemas.records import Phase
@@ -17,7 +18,7 @@ class InstantBackend:
         self._service = service
 
     async def serve(self) -> None:
-        await self._service.drive(Inventory(this_machine=None))
+        await drive(self._service, lambda _: Inventory(this_machine=None))
 
     async def execute(self, assignment: Assignment) -> Exit:
         for phase in (Phase.PULLING, Phase.PREPARING, Phase.RUNNING):

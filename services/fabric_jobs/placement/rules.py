@@ -1,6 +1,7 @@
 """Placement's rules: turn each admitted job's room into a run, and look after nodes and their fences."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from fabric_jobs.capacity.node_state import NodeState, Shape
 from fabric_jobs.capacity.tally import why_no_room
@@ -54,11 +55,11 @@ class PlacementRules:
         for job_id in list(self._without_room):
             job = state.in_stage[Stage.NEEDS_MACHINES].get(job_id)
             if job and job.admission and job.phase is Phase.ADMITTED and job.reason is None:
-                pools = job.admission.pools
-                reason = why_no_room(
-                    state.ledger, job.spec, job=job_id, now_ms=now_ms, pools=pools, growing=True
+                tally = partial(
+                    why_no_room, job=job_id, now_ms=now_ms, pools=job.admission.pools, growing=True
                 )
-                yield Blocked(job=job_id, run=job.next_run, reason=reason)
+                if reason := state.boundary.attempt(job_id, tally, state.ledger, job.spec):
+                    yield Blocked(job=job_id, run=job.next_run, reason=reason)
             else:
                 del self._without_room[job_id]
 
@@ -68,21 +69,23 @@ class PlacementRules:
             self._packer = Packer(state.mix.typical)
         moved: list[Job] = []
         for job in state.in_stage[Stage.HAS_ROOM].values():
-            slots = job.slots
-            if not ledger.are_free(job.id, job.spec.claim, slots):
-                events.append(Blocked(job=job.id, run=job.next_run, reason=RoomLost()))
-                continue
-            # A gang's room is already the tightest, and a job tries for a better slot only once.
-            if len(slots) == 1 and job.id not in self._moved:
-                slots = (self._best_slot(state, job, now_ms),)
-                if slots != job.slots:
-                    ledger.hold(job.id, job.spec.claim, slots)
-                    moved.append(job)
-            events += _run(state, job, slots)
+            events += state.boundary.attempt(job.id, self._place_job, state, job, now_ms, moved) or ()
         for job in reversed(moved):
             ledger.hold(job.id, job.spec.claim, job.slots)
         self._moved = {job.id for job in moved}
         return events
+
+    def _place_job(self, state: State, job: Job, now_ms: int, moved: list[Job]) -> list[Event]:
+        slots = job.slots
+        if not state.ledger.are_free(job.id, job.spec.claim, slots):
+            return [Blocked(job=job.id, run=job.next_run, reason=RoomLost())]
+        # A gang's room is already the tightest, and a job tries for a better slot only once.
+        if len(slots) == 1 and job.id not in self._moved:
+            slots = (self._best_slot(state, job, now_ms),)
+            if slots != job.slots:
+                moved.append(job)
+                state.ledger.hold(job.id, job.spec.claim, slots)
+        return _run(state, job, slots)
 
     def _best_slot(self, state: State, job: Job, now_ms: int) -> Slot:
         spec, room = job.spec, job.slots[0]

@@ -2,6 +2,7 @@
 
 from fabric_jobs.placement.metrics import FleetMetrics
 from fabric_jobs.placement.rules import PlacementRules
+from fabric_jobs.runtime.driver import drive
 from fabric_jobs.runtime.main import run_service
 from fabric_jobs.runtime.service import Service
 from fabric_jobs.runtime.telemetry import collecting
@@ -9,7 +10,7 @@ from fabric_jobs.runtime.telemetry import collecting
 
 async def lead(service: Service) -> None:
     with collecting(FleetMetrics(service.state)):
-        await service.drive(PlacementRules(service.state))
+        await drive(service, PlacementRules)
 
 
 def main() -> None:

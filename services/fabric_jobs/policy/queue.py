@@ -166,8 +166,10 @@ class Queue:
 
     def _file(self, job: Job, now_ms: int) -> None:
         self._remove(job)
-        if job.stage not in WAITING or job.hold:
-            return
+        if job.stage in WAITING and not job.hold:
+            self._state.boundary.attempt(job.id, self._insert, job, now_ms)
+
+    def _insert(self, job: Job, now_ms: int) -> None:
         if earlier := self.unfinished_before(job):
             for each in earlier:
                 if each in self._state.jobs:

@@ -47,13 +47,14 @@ class Round:
 
     def run(self, only: Iterable[Lane] | None = None) -> None:
         """With `only`, every other lane is known to be as blocked as it was."""
-        tickets = self._situation.queue.tickets
+        tickets, boundary = self._situation.queue.tickets, self._state.boundary
         lanes = list(self._lanes() if only is None else only)
         reserving = [tickets[job] for job in self._standing if job in tickets]
         walk = Walk(self._key, lanes, reserving)
         can_grow = bool(self._state.machines.supply.offers)
         for ticket in walk:
-            if self._serve(ticket):
+            # The walk goes on past an error, so that one pass finds all the jobs that cause it.
+            if boundary.attempt(ticket.job.id, self._serve, ticket) or ticket.job.id in boundary.errors:
                 walk.go_on(ticket.lane)
             elif can_grow or ticket.lane.least_milli <= self._widest_milli:
                 walk.go_on_with_shorter(ticket)

@@ -39,7 +39,8 @@ class Rechecks:
         events = []
         for _ in range(min(len(self._due), _JOBS_PER_PASS)):
             job_id, _ = self._due.popitem(last=False)
-            if (job := state.jobs.get(job_id)) and (reason := self._news(job, state, now_ms)):
+            job = state.jobs.get(job_id)
+            if job and (reason := state.boundary.attempt(job_id, self._news, job, state, now_ms)):
                 events.append(Noted(job=job_id, reason=reason))
         return events
 

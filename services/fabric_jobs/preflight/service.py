@@ -17,6 +17,7 @@ from fabric_jobs.preflight.looks import Asker, Looks
 from fabric_jobs.preflight.rechecks import Rechecks, what_if
 from fabric_jobs.preflight.registry import Registries
 from fabric_jobs.runtime import settings
+from fabric_jobs.runtime.driver import drive
 from fabric_jobs.runtime.main import run_service
 from fabric_jobs.runtime.service import Service
 from fabric_schemas.events import Entry, Event
@@ -173,7 +174,7 @@ async def lead(service: Service) -> None:
                     asyncio.TaskGroup() as group,
                 ):
                     group.create_task(preflight.serve())
-                    group.create_task(service.drive(Rechecks(fleet)))
+                    group.create_task(drive(service, lambda _: Rechecks(fleet)))
 
 
 def main() -> None:

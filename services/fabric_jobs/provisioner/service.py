@@ -1,16 +1,15 @@
 """The provisioner's process: its rules, and the clouds that carry them out."""
 
 import asyncio
-from collections.abc import Callable
 from pathlib import Path
 
 from fabric_jobs.provisioner.clouds.simulated import SimulatedCloud
 from fabric_jobs.provisioner.metrics import exporting
 from fabric_jobs.provisioner.rules import ProvisionerRules
+from fabric_jobs.runtime.driver import drive
 from fabric_jobs.runtime.main import run_service
 from fabric_jobs.runtime.service import Service
 from fabric_jobs.runtime.settings import Settings
-from fabric_jobs.state import Rules, State
 from fabric_schemas.config.cloud import Provider
 from fabric_schemas.events import Entry
 from fabric_schemas.events.control import ConfigApplied
@@ -39,8 +38,8 @@ async def lead(service: Service) -> None:
             start(entry.event.config.cloud.provider)
 
     async with asyncio.TaskGroup() as group:
-        group.create_task(_drive(service, ProvisionerRules))
-        group.create_task(_drive(service, SimulatedCloud))
+        group.create_task(drive(service, ProvisionerRules))
+        group.create_task(drive(service, SimulatedCloud))
         for provider in (
             state.config.cloud.provider,
             *(each.order.provider for each in state.machines.live.values()),
@@ -48,11 +47,6 @@ async def lead(service: Service) -> None:
             start(provider)
         with service.observing(observe), exporting(state, service.now_ms):
             await asyncio.Event().wait()
-
-
-async def _drive(service: Service, build: Callable[[State], Rules]) -> None:
-    """Rules are built inside their task, so that no entry is folded before they observe."""
-    await service.drive(build(service.state))
 
 
 async def _drive_cluster(service: Service, provider: Provider) -> None:

@@ -190,8 +190,11 @@ class Bus:
 
     def check_sizes(self, messages: Sequence[Outgoing]) -> None:
         for message in messages:
-            if len(message.payload) + 256 > self.client.max_payload:
-                raise EventTooLarge(f"an event of {len(message.payload)} bytes is too large for NATS")
+            self.check_size(message.payload)
+
+    def check_size(self, payload: bytes, headroom_bytes: int = 256) -> None:
+        if len(payload) + headroom_bytes > self.client.max_payload:
+            raise EventTooLarge(f"an event of {len(payload)} bytes is too large for NATS")
 
     async def append(
         self, messages: Sequence[Outgoing], *, unconfirmed: Sequence[Outgoing] = ()

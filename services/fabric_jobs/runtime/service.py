@@ -28,9 +28,8 @@ from fabric_jobs.runtime.outbox import Outbox
 from fabric_jobs.runtime.questions import Answer, Question, Unanswered
 from fabric_jobs.runtime.reader import read_entry
 from fabric_jobs.runtime.settings import Settings
-from fabric_jobs.runtime.tasks import first_of, wait_for
-from fabric_jobs.runtime.telemetry import DECISION_SECONDS, SET_ASIDE, WRITE_FAILURES, WRITTEN, Troubles
-from fabric_jobs.state import Rules
+from fabric_jobs.runtime.tasks import first_of
+from fabric_jobs.runtime.telemetry import SET_ASIDE, WRITE_FAILURES, WRITTEN, Troubles
 from fabric_jobs.state.fold import entry_of
 from fabric_jobs.state.rulebooks.versions import NEWEST_RULES
 from fabric_schemas import subjects, tracing
@@ -41,7 +40,7 @@ from fabric_schemas.model import ServiceName
 
 __all__ = ["Service", "Unanswered"]
 
-_BATCH = 2000
+_AROUND_AN_EVENT_BYTES = 1024
 _KEPT_OF_UNREADABLE_BYTES = 64 * 1024
 
 _written = cache(WRITTEN.labels)
@@ -121,38 +120,16 @@ class Service:
             for message in messages:
                 self._took_effect.pop(message.id, None)
 
+    def check_writable(self, event: Event) -> None:
+        """Raise what `record` would, if the event cannot be put into words or into one message."""
+        self.bus.check_size(Entry(event, self.name, self.now_ms(), "").encode(), _AROUND_AN_EVENT_BYTES)
+
     async def folded(self, sequence: int) -> None:
         await self.follower.folded(sequence)
 
     async def confirm_lease(self) -> None:
         """Call before changing anything outside the log. It returns only while this instance leads."""
         await self.lease.confirm()
-
-    async def drive(self, rules: Rules) -> None:
-        """Ask the rules whenever the state changes or their time comes, and write what they decide."""
-        changed = asyncio.Event()
-
-        def observe(entry: Entry) -> None:
-            rules.observe(self.state, entry)
-            changed.set()
-
-        with self.observing(observe):
-            while True:
-                await self.confirm_lease()
-                changed.clear()
-                now_ms = self.now_ms()
-                with DECISION_SECONDS.time():
-                    events = rules.decide(self.state, now_ms)
-                effects = []
-                for start in range(0, len(events), _BATCH):
-                    effects += await self.record(*events[start : start + _BATCH], time_ms=now_ms)
-                if events:
-                    if not any(effects) and not changed.is_set():
-                        self.log.warning("decisions_ignored", first=repr(events[0]))
-                        await wait_for(changed, 1.0)
-                    continue
-                wake_ms = rules.wake_at(self.state)
-                await wait_for(changed, None if wake_ms is None else max(1, wake_ms - self.now_ms()) / 1000)
 
     async def ask(
         self,

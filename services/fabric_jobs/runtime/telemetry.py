@@ -22,6 +22,7 @@ LAG = Gauge("fabric_log_lag_events", "Events in the log that this instance has y
 WRITTEN = Counter("fabric_events_written", "Events that this instance wrote.", ["type"])
 WRITE_FAILURES = Counter("fabric_log_write_failures", "Writes that the log refused or did not confirm.")
 SET_ASIDE = Counter("fabric_messages_set_aside", "Messages that could not be read.")
+JOB_FAULTS = Counter("fabric_job_faults", "Unexpected errors that were kept to one job.")
 DROPPED_LINES = Counter("fabric_log_lines_dropped", "Lines that standard error did not take.")
 DECISION_SECONDS = Histogram(
     "fabric_decision_seconds",

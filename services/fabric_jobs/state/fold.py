@@ -5,6 +5,7 @@ from typing import Self
 
 from pydantic import ValidationError
 
+from fabric_jobs.state.boundary import JobBoundary
 from fabric_jobs.state.effects.table import effects_within
 from fabric_jobs.state.facts import RECORD, Fact, NotUnderstood
 from fabric_jobs.state.projections import POLICY, PROJECTIONS, Projection, Scope
@@ -26,6 +27,7 @@ class State(Tables):
         super().__init__(projection)
         self.before_change: Callable[[Job], None] | None = None
         """For a checkpoint that is being written."""
+        self.boundary = JobBoundary()
         self._effects = effects_within(projection.scope)
         self._keeps_queue = projection.scope >= Scope.QUEUE
         self._out_of_scope = {

@@ -12,6 +12,7 @@ class Rules(Protocol):
 
     Rules are built from a state that has caught up, as `SomeRules(state)`, and rebuild their indexes from it.
     What they decide may be lost or lose a race, so they believe only what they observe.
+    They do each job's part of the work through `state.boundary`, and may be built again at any time.
     """
 
     def observe(self, state: State, entry: Entry) -> None:

@@ -19,6 +19,7 @@ from fabric_jobs.executor.local.telemetry import Telemetry
 from fabric_jobs.executor.local.variables import Inheritance
 from fabric_jobs.executor.local.workspace import ReplicaFolders, RunName, Workspace
 from fabric_jobs.executor.settings import ExecutorSettings
+from fabric_jobs.runtime.driver import drive
 from fabric_jobs.runtime.service import Service
 from fabric_jobs.runtime.settings import StartError
 from fabric_jobs.state.resuming import needed_checkpoints
@@ -54,7 +55,7 @@ class LocalBackend:
         try:
             machine = await asyncio.to_thread(this_machine, self._workspace.root)
             async with asyncio.TaskGroup() as chores:
-                chores.create_task(self._service.drive(Inventory(machine)))
+                chores.create_task(drive(self._service, lambda _: Inventory(machine)))
                 chores.create_task(self._telemetry.run())
                 chores.create_task(self._caches.keep_trimming())
                 while True:
