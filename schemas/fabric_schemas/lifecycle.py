@@ -58,6 +58,8 @@ def begin(event: jobs.Submitted, entry: Entry) -> Job:
         request=event.request,
         submitter=entry.actor,
         group=event.group,
+        group_size=event.group_size,
+        by_tenant=event.by_tenant,
         rerun_of=event.rerun_of,
         caller_traceparent=event.caller_traceparent,
     )

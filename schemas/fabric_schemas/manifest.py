@@ -8,13 +8,20 @@ from fabric_schemas.model import Model
 
 MANIFEST_NAME = "manifest.json"
 
-SkipReason = Literal["link_leaves_outputs", "not_a_file", "unsafe_name", "unreadable", "lost_with_node"]
+MAX_OUTPUT_FILES = 1_000_000
+"""Of one job, folders included. A manifest is held in memory whole."""
+MAX_MANIFEST_BYTES = 2**30
+
+SkipReason = Literal[
+    "link_leaves_outputs", "not_a_file", "unsafe_name", "unreadable", "lost_with_node", "too_many_files"
+]
 _WHY_SKIPPED: dict[SkipReason, str] = {
     "link_leaves_outputs": "a link that leads out of the run's folders",
     "not_a_file": "a pipe, socket, device or loop of links",
-    "unsafe_name": "its name is not UTF-8, or its path is too long",
+    "unsafe_name": "its name is not UTF-8, or its path is too long or too deep",
     "unreadable": "a broken link, or not readable",
     "lost_with_node": "lost with its node",
+    "too_many_files": f"all past a job's first {MAX_OUTPUT_FILES:,} files; pack them, as with tar",
 }
 
 

@@ -18,6 +18,7 @@ class CheckQuestion(Model):
     team: str
     request: dict[str, Any]
     """In the form of a job file."""
+    by_tenant: bool = False
 
 
 class CheckAnswer(Model):

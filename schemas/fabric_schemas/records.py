@@ -124,6 +124,8 @@ class Job:
     checkpoint: KeptCheckpoint | None = None
     sequences: list[int] = field(default_factory=list)
     """Where the events after its submission are in the log, if they took effect."""
+    group_size: int = 0
+    by_tenant: bool = False
 
     @property
     def spec(self) -> JobSpec:

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from fabric_schemas.files.fields import Image, Line, Location
 from fabric_schemas.files.resources import Positive
-from fabric_schemas.model import Model
+from fabric_schemas.model import Model, Since
 from fabric_schemas.units import Bytes, Duration, Millicores
 
 
@@ -29,7 +29,7 @@ class JobDefaults(Model):
 class Allowed(Model):
     """What jobs may name. An entry covers everything under it, and `{team}` stands for the job's team.
 
-    A list that is left out allows anything, and an empty one nothing.
+    An empty list allows nothing. One that is left out allows anything, but `paths` then only to operators.
     """
 
     registries: tuple[Line, ...] | None = None
@@ -40,3 +40,5 @@ class Allowed(Model):
     """Such as `s3://results/{team}`."""
     paths: tuple[Line, ...] | None = None
     """Such as `/data`. Links are followed before the comparison."""
+    shared_results: Annotated[tuple[Location, ...], Since(2)] = ()
+    """Where any team may read what other teams' jobs have published."""

@@ -27,6 +27,10 @@ class Submitted(JobEvent):
     """In the form of a job file."""
     group: str | None = None
     """The sweep that it is part of."""
+    group_size: int = 0
+    """How many jobs that sweep has."""
+    by_tenant: bool = False
+    """Not by an operator, so it may name only the places that are its team's to use."""
     rerun_of: str | None = None
     caller_traceparent: str | None = None
 

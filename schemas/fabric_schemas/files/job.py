@@ -26,8 +26,11 @@ MAX_STRING_BYTES = 128 * KIB - 1
 """Linux starts no process with a longer argument, or NAME=value."""
 MAX_STRINGS_BYTES = 1920 * KIB
 """Nor one with 2Mi of them together, some of which are Fabric's and the image's."""
+MAX_JOB_BYTES = 1008 * KIB
+"""As JSON. Of a message's 1Mi, that leaves 16Ki for what its events add."""
 EARLIER_JOB = "job:"
 """An input that starts with this is the outputs of the job whose id follows."""
+_TOO_LARGE_FIX = "put its data in a file of the source, or in an input"
 
 # What users of Slurm, Kubernetes, Docker and SkyPilot write, folded, and the key that means it here.
 _HINTS = {
@@ -306,11 +309,23 @@ def _validated(document: Document) -> JobFile:
         # Nearly every request is well formed, and then its keys need no second look.
         job = JobFile.model_validate(document.value)
     except ValidationError:
+        # To mend the other problems of a job that is too large would be wasted work.
+        _check_bytes(document, json.dumps(document.value, ensure_ascii=False, skipkeys=True, default=str))
         job = validate(JobFile, document, _HINTS)
     try:
-        size_bytes = len(job.model_dump_json(exclude_unset=True))
+        text = job.model_dump_json(exclude_unset=True)
     except ValueError:
         document.refuse("bad_value", "a parameter holds a character that is not valid Unicode")
-    if size_bytes > MAX_FILE_BYTES:
-        document.refuse("too_large", f"larger than the limit of {format_bytes(MAX_FILE_BYTES)}")
+    if len(text) > MAX_FILE_BYTES:
+        document.refuse(
+            "too_large", f"larger than the limit of {MAX_FILE_BYTES:,} characters: {_TOO_LARGE_FIX}"
+        )
+    _check_bytes(document, text)
     return job
+
+
+def _check_bytes(document: Document, text: str) -> None:
+    if _bytes(text) > MAX_JOB_BYTES:
+        document.refuse(
+            "too_large", f"larger than the limit of {format_bytes(MAX_JOB_BYTES)}: {_TOO_LARGE_FIX}"
+        )

@@ -4,12 +4,13 @@ import fcntl
 import os
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from fabric_jobs.executor.process.home import CACHED, IN_USE
+from fabric_jobs.executor.process.usage import files_under
 from fabric_jobs.storage.folder import remove_tree
 
 TRIM_EVERY_S = 30
@@ -90,13 +91,14 @@ def _items(cache: Path) -> Iterator[Path]:
 
 
 def _measured(item: Path) -> Item:
-    inside = () if item.is_symlink() else os.walk(item)
-    paths = [Path(parent, name) for parent, _, names in inside for name in names]
     used_s, size_bytes = 0.0, 0
     # Listing a folder counts as reading it, so only files tell of use.
-    for path in paths if item.is_dir() else [item]:
-        with suppress(OSError):
-            status = path.lstat()
+    with suppress(OSError):
+        if not item.is_dir():
+            files: Iterable[os.stat_result] = [item.lstat()]
+        else:
+            files = () if item.is_symlink() else files_under(str(item))
+        for status in files:
             used_s = max(used_s, status.st_atime, status.st_mtime)
             size_bytes += status.st_size
     return Item(used_s, size_bytes, item)

@@ -15,7 +15,7 @@ from typing import Any
 import structlog
 from nats import errors
 from pydantic import BaseModel
-from pydantic_core import to_json
+from pydantic_core import PydanticSerializationError, to_json
 
 from fabric_jobs.runtime import history, questions
 from fabric_jobs.runtime.archive import Stored
@@ -35,6 +35,7 @@ from fabric_jobs.state.rulebooks.versions import NEWEST_RULES
 from fabric_schemas import subjects, tracing
 from fabric_schemas.events import Entry, Event, JobEvent
 from fabric_schemas.events.envelope import UnreadableEventError
+from fabric_schemas.events.fitting import shortened
 from fabric_schemas.events.jobs import Submitted
 from fabric_schemas.model import ServiceName
 
@@ -122,7 +123,7 @@ class Service:
 
     def check_writable(self, event: Event) -> None:
         """Raise what `record` would, if the event cannot be put into words or into one message."""
-        self.bus.check_size(Entry(event, self.name, self.now_ms(), "").encode(), _AROUND_AN_EVENT_BYTES)
+        self.bus.check_size(self._encoded(Entry(event, self.name, self.now_ms(), "")), _AROUND_AN_EVENT_BYTES)
 
     async def folded(self, sequence: int) -> None:
         await self.follower.folded(sequence)
@@ -214,15 +215,28 @@ class Service:
             else:
                 self.log.info(event.kind)
             _written(event.kind).inc()
-            messages.append(Outgoing(subject, entry.id, entry.encode()))
+            messages.append(Outgoing(subject, entry.id, self._encoded(entry)))
         return messages
+
+    def _encoded(self, entry: Entry) -> bytes:
+        """What has happened to a job must be written, whatever the words that explain it hold."""
+        most_bytes = self.bus.client.max_payload - 2 * _AROUND_AN_EVENT_BYTES
+        with contextlib.suppress(PydanticSerializationError):
+            if len(payload := entry.encode()) <= most_bytes:
+                return payload
+        entry.event = shortened(entry.event, most_bytes)
+        return entry.encode()
 
     def _id_of(self, event: Event) -> str:
         """A decision's cause is the log as its writer had read it."""
         if isinstance(event, Submitted):
             return event.job
         cause = f"{self.name} {self.lease.epoch} {self.state.sequence} {event.kind} "
-        return blake2b(cause.encode() + to_json(event), digest_size=10).hexdigest()
+        try:
+            content = to_json(event)
+        except PydanticSerializationError:
+            content = to_json(shortened(event, 0))
+        return blake2b(cause.encode() + content, digest_size=10).hexdigest()
 
     def _on_entry(self, entry: Entry) -> None:
         if entry.id in self._took_effect:

@@ -26,7 +26,7 @@ PART_BYTES = 8 << 20
 PARTS_IN_FLIGHT = 2
 MAX_PARTS = 9_000  # S3 allows 10,000
 _PAGE = 1_000
-_UPLOADS_IN_PARTS = BoundedSemaphore(4)  # for the whole process, which bounds its memory
+_UPLOADS_IN_PARTS = 4
 
 _PERMANENT = (
     exceptions.InvalidPathError,
@@ -107,6 +107,12 @@ def _client(bucket_url: str, environment: tuple[tuple[str, str], ...]) -> Object
     return from_url(bucket_url, client_options=options, retry_config=retries)
 
 
+@lru_cache(maxsize=1024)
+def _uploads_in_parts(bucket: str) -> BoundedSemaphore:
+    """Bounds their memory. It is for each bucket, so that one which hangs holds up no other."""
+    return BoundedSemaphore(_UPLOADS_IN_PARTS)
+
+
 class Bucket(Store):
     def __init__(self, url: str) -> None:
         super().__init__(url.rstrip("/"))
@@ -114,6 +120,7 @@ class Bucket(Store):
         bucket, _, self._prefix = rest.partition("/")
         if not bucket:
             raise Refused(url, f"names no bucket; write it as {scheme}://BUCKET/PATH")
+        self._uploads_in_parts = _uploads_in_parts(bucket)
         environment = [
             item for item in os.environ.items() if item[0].startswith(("AWS_", "GOOGLE_", "AZURE_"))
         ]
@@ -135,7 +142,7 @@ class Bucket(Store):
 
     def _write_parts(self, key: str, chunks: Iterator[bytes], part_bytes: int) -> None:
         # obstore panics if it is called while it pulls a chunk, and the chunks may come from another bucket.
-        with _UPLOADS_IN_PARTS, _errors(self.url(key)), ThreadPoolExecutor(1) as aside:
+        with self._uploads_in_parts, _errors(self.url(key)), ThreadPoolExecutor(1) as aside:
             pulled = iter(lambda: aside.submit(next, filter(None, chunks), b"").result(), b"")
             obstore.put(
                 self._client, self._path(key), pulled, chunk_size=part_bytes, max_concurrency=PARTS_IN_FLIGHT

@@ -10,11 +10,17 @@ from pathlib import Path
 
 from fabric_jobs.storage import trees
 from fabric_jobs.storage.errors import Missing
-from fabric_jobs.storage.layout import Replica, checkpoint_prefix, kept_checkpoint, superseded_runs
+from fabric_jobs.storage.layout import (
+    Replica,
+    checkpoint_prefix,
+    job_prefix,
+    kept_checkpoint,
+    superseded_runs,
+)
 from fabric_jobs.storage.parallel import transfer_each
 from fabric_jobs.storage.staging import read_receipt
 from fabric_jobs.storage.store import Store, verified
-from fabric_schemas.manifest import File, Subfolder
+from fabric_schemas.manifest import MAX_MANIFEST_BYTES, File, Subfolder
 from fabric_schemas.model import Model
 
 
@@ -49,7 +55,7 @@ class Kept(Model):
 
 def read_record(store: Store, replica: Replica) -> Record | None:
     with suppress(Missing):
-        return Record.model_validate_json(store.read(replica.checkpoint_record))
+        return Record.model_validate_json(store.read_within(replica.checkpoint_record, MAX_MANIFEST_BYTES))
     # A pod of 0.1.0 saves its checkpoint once, at its end.
     if receipt := read_receipt(store, replica.checkpoint_receipt):
         files = (_stored_as(file, f"{replica.checkpoint}/{file.path}") for file in receipt.files)
@@ -97,7 +103,9 @@ def restore(store: Store, snapshot: Snapshot, destination: Path) -> None:
         trees.link(destination, path, text)
 
 
-def keep(store: Store, job: str, runs: int, replicas: int, until_ms: int) -> Kept | None:
+def keep(
+    store: Store, job: str, runs: int, replicas: int, until_ms: int, resumed: str | None = None
+) -> Kept | None:
     """Settle the checkpoint of a job that has ended, and drop its older ones. Safe to repeat."""
     prefix, kept = checkpoint_prefix(job), read_kept(store, job)
     if kept is None:
@@ -106,7 +114,9 @@ def keep(store: Store, job: str, runs: int, replicas: int, until_ms: int) -> Kep
         supersede(store, job, runs)
         if not (snapshot := latest(store, job, runs, replicas)) or not snapshot.files:
             return None
-        files = _gathered(store, snapshot.files, prefix)
+        # A pod wrote the records, and must not have a service copy what is another job's.
+        own = tuple(f"{each}/" for each in (prefix, job_prefix(job), checkpoint_prefix(resumed or job)))
+        files = _gathered(store, [file for file in snapshot.files if file.key.startswith(own)], prefix)
         kept = Kept(snapshot=snapshot.model_copy(update={"files": files}), until_ms=until_ms)
         store.write(kept_checkpoint(job), kept.model_dump_json(exclude_defaults=True).encode())
     wanted = {kept_checkpoint(job), superseded_runs(job), *(file.key for file in kept.snapshot.files)}
@@ -117,7 +127,7 @@ def keep(store: Store, job: str, runs: int, replicas: int, until_ms: int) -> Kep
 
 def read_kept(store: Store, job: str) -> Kept | None:
     with suppress(Missing):
-        return Kept.model_validate_json(store.read(kept_checkpoint(job)))
+        return Kept.model_validate_json(store.read_within(kept_checkpoint(job), MAX_MANIFEST_BYTES))
     return None
 
 

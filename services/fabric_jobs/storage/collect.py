@@ -3,10 +3,13 @@
 import os
 import re
 import stat
+import sys
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from fabric_jobs.storage.folder import MAX_PATH_DEPTH
 from fabric_schemas.manifest import File, Skipped, SkipReason, Subfolder
 
 MAX_PATH_BYTES = 2048
@@ -56,12 +59,13 @@ class Listing(NamedTuple):
         return sum(file.size_bytes for file in self.files if not file.link_to)
 
 
-def collect(root: Path, neighbours: Sequence[Path] = ()) -> Listing:
+def collect(root: Path, neighbours: Sequence[Path] = (), most: int = sys.maxsize - 1) -> Listing:
     """Everything under `root`. A link within it stays a link, and one into `neighbours` counts as its target.
 
-    No other link is followed, not even one that has taken the place of `root` or of a neighbour.
+    No other link is followed, not even one that has taken the place of `root` or of a neighbour. The
+    walk ends after `most` files and folders.
     """
-    found = list(_Walk(root, neighbours).entries())
+    found = list(_Walk(root, neighbours, most).entries())
     return Listing(
         [each for each in found if isinstance(each, Collected)],
         tuple(each for each in found if isinstance(each, Subfolder)),
@@ -70,7 +74,8 @@ def collect(root: Path, neighbours: Sequence[Path] = ()) -> Listing:
 
 
 class _Walk:
-    def __init__(self, root: Path, neighbours: Sequence[Path]) -> None:
+    def __init__(self, root: Path, neighbours: Sequence[Path], most: int) -> None:
+        self._left = most
         self._root, *self._neighbours = (each.parent.resolve() / each.name for each in (root, *neighbours))
         self._pending: list[tuple[str, Path]] = []
         self._entered: dict[Path, str] = {}
@@ -85,13 +90,20 @@ class _Walk:
         while self._pending:
             prefix, folder = self._pending.pop()
             try:
-                children = sorted(folder.iterdir())
+                with os.scandir(folder) as listed:
+                    children = [
+                        folder / name for name in sorted(each.name for each in islice(listed, self._left + 1))
+                    ]
             except OSError:
                 yield Skipped(path=prefix or ".", reason="unreadable")
                 continue
             if prefix and not children:
                 yield Subfolder(path=prefix)
             for child in children:
+                if self._left == 0:
+                    yield Skipped(path=".", reason="too_many_files")
+                    return
+                self._left -= 1
                 path = f"{prefix}/{child.name}" if prefix else child.name
                 if isinstance(found := self._examine(path, child), str):
                     yield Skipped(path=_NOT_UTF8.sub("\ufffd", path), reason=found)
@@ -141,4 +153,8 @@ class _Walk:
 
 
 def _can_be_listed(path: str) -> bool:
-    return not _NOT_UTF8.search(path) and len(path.encode()) <= MAX_PATH_BYTES
+    return (
+        not _NOT_UTF8.search(path)
+        and len(path.encode()) <= MAX_PATH_BYTES
+        and path.count("/") < MAX_PATH_DEPTH
+    )

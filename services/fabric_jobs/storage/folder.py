@@ -11,6 +11,7 @@ import os
 import secrets
 import shutil
 import stat
+import subprocess
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -28,6 +29,8 @@ _PERMANENT = {
     errno.EPERM,
     errno.EROFS,
 }
+MAX_PATH_DEPTH = 900
+"""Of a file in a source or among outputs. Python, and so many tools, cannot make much deeper folders."""
 _UNFINISHED = ".fabric-unfinished-"
 
 
@@ -45,15 +48,13 @@ def file_errors(location: str | Path) -> Iterator[None]:
 
 
 def remove_tree(path: Path) -> None:
-    """Remove a folder, even one in which a job has taken away its own permissions."""
-    shutil.rmtree(path, ignore_errors=True)
-    if path.exists():
-        for parent, folders, _ in os.walk(path):
-            for folder in (Path(parent, name) for name in folders):
-                if not folder.is_symlink():
-                    with suppress(OSError):
-                        folder.chmod(0o700)
+    """Remove a folder, however deep, even one in which a job has taken away its own permissions."""
+    with suppress(RecursionError):
         shutil.rmtree(path, ignore_errors=True)
+    # These two go to any depth, and follow no link that they find on the way.
+    for command in (["chmod", "-R", "u+rwX"], ["rm", "-rf"]):
+        if os.path.lexists(path) and not (command[0] == "chmod" and path.is_symlink()):
+            subprocess.run([*command, path.absolute()], stderr=subprocess.DEVNULL, check=False)
 
 
 def _sync(path: str) -> None:

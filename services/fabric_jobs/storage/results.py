@@ -8,12 +8,12 @@ from fabric_jobs.storage.errors import Missing, Refused
 from fabric_jobs.storage.layout import Replica, results_prefix
 from fabric_jobs.storage.locations import open_store
 from fabric_jobs.storage.store import Store
-from fabric_schemas.manifest import MANIFEST_NAME, Manifest, log_path
+from fabric_schemas.manifest import MANIFEST_NAME, MAX_MANIFEST_BYTES, Manifest, log_path
 
 
 def read_manifest(results: Store) -> Manifest:
     try:
-        return Manifest.model_validate_json(results.read(MANIFEST_NAME))
+        return Manifest.model_validate_json(results.read_within(MANIFEST_NAME, MAX_MANIFEST_BYTES))
     except ValidationError as error:
         raise Refused(results.url(MANIFEST_NAME), "is not a manifest that Fabric wrote") from error
 

@@ -13,6 +13,7 @@ from fabric_jobs.storage.source_archive import (
     MAX_SOURCE_FILES,
     SourceError,
     check_limits,
+    check_path,
     portable_mode,
     real_path,
 )
@@ -52,6 +53,7 @@ class _Entries:
         return count <= MAX_SOURCE_FILES and self._size_bytes + entry.size <= MAX_SOURCE_BYTES
 
     def add(self, entry: tarfile.TarInfo) -> None:
+        check_path(entry.name)
         self.by_name |= {name: _folder_entry(name) for name in self._missing_folders(entry)}
         self.by_name[entry.name] = entry
         self._size_bytes += entry.size

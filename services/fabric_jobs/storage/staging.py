@@ -12,7 +12,7 @@ from fabric_jobs.storage.layout import Replica
 from fabric_jobs.storage.parallel import transfer_each
 from fabric_jobs.storage.store import Store
 from fabric_jobs.storage.trees import key_in
-from fabric_schemas.manifest import File, Receipt
+from fabric_schemas.manifest import MAX_MANIFEST_BYTES, MAX_OUTPUT_FILES, File, Receipt
 
 
 def stage(
@@ -26,7 +26,7 @@ def stage(
     with suppress(FileNotFoundError, NotADirectoryError):
         if log is not None and stat.S_ISREG((status := log.lstat()).st_mode):
             staged_log = _upload(store, replica.prefix, Collected("log", log, status))
-    found, files = collect(outputs, neighbours), list[File]()
+    found, files = collect(outputs, neighbours, MAX_OUTPUT_FILES), list[File]()
     transfer_each(
         found.files,
         lambda item: item.size_bytes,
@@ -44,7 +44,7 @@ def stage(
 
 def read_receipt(store: Store, key: str) -> Receipt | None:
     with suppress(Missing):
-        return Receipt.model_validate_json(store.read(key))
+        return Receipt.model_validate_json(store.read_within(key, MAX_MANIFEST_BYTES))
     return None
 
 

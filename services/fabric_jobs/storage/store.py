@@ -105,6 +105,15 @@ class Store(ABC):
     def read(self, key: str) -> bytes:
         return b"".join(self.stream(key))
 
+    def read_within(self, key: str, most_bytes: int) -> bytes:
+        """For a file that a job could have written."""
+        content = bytearray()
+        for chunk in self.stream(key):
+            content += chunk
+            if len(content) > most_bytes:
+                raise Refused(self.url(key), f"is larger than the limit of {most_bytes:,} bytes")
+        return bytes(content)
+
     def upload(self, key: str, source: Path) -> Digest:
         with source.open("rb") as file:
             hashing = Hashing(chunks_of(file))

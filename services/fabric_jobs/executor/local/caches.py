@@ -33,6 +33,6 @@ class Caches:
                 limit_bytes = self._service.state.config.retention.cache_bytes
                 try:
                     await asyncio.to_thread(trim, self._root / team, limit_bytes)
-                except (OSError, RecursionError) as error:
+                except Exception as error:
                     self._service.log.warning("cache_not_trimmed", team=team, error=str(error))
             await asyncio.sleep(max(LEAST_PAUSE_S, (time.monotonic() - began) / TRIMMING_SHARE))

@@ -70,7 +70,7 @@ class ExpiredFiles:
                     chosen = [item for item in items if self._path(item.path) in to_delete]
                     items = cache.discard_unless_in_use(folder, chosen)
                 found += items
-            except (OSError, RecursionError) as error:
+            except OSError as error:
                 self._service.log.warning("cache_not_trimmed", team=folder.name, error=str(error))
         return [
             Expired(

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 import psutil
@@ -42,19 +42,27 @@ def _own_share(process: psutil.Process) -> int:
 
 
 def disk_bytes(folder: str) -> int:
-    """Disk taken by the files under `folder`. Links are not followed, and a hard link counts once."""
-    total, folders, linked = 0, [folder], set()
+    """Disk taken by the files under `folder`. A hard link counts once."""
+    total, linked = 0, set()
+    for status in files_under(folder):
+        if status.st_ino not in linked:
+            total += status.st_blocks * _BLOCK_BYTES
+            if status.st_nlink > 1:
+                linked.add(status.st_ino)
+    return total
+
+
+def files_under(folder: str) -> Iterator[os.stat_result]:
+    """Links are not followed. Unlike `os.walk` before Python 3.12, it survives any depth."""
+    folders = [folder]
     while folders:
         with suppress(OSError), os.scandir(folders.pop()) as entries:
             for entry in entries:
                 with suppress(OSError):
                     if entry.is_dir(follow_symlinks=False):
                         folders.append(entry.path)
-                    elif (status := entry.stat(follow_symlinks=False)).st_ino not in linked:
-                        total += status.st_blocks * _BLOCK_BYTES
-                        if status.st_nlink > 1:
-                            linked.add(status.st_ino)
-    return total
+                    else:
+                        yield entry.stat(follow_symlinks=False)
 
 
 def being_written(processes: list[psutil.Process]) -> set[str]:

@@ -68,7 +68,7 @@ def _restore_checkpoint(store: Store, order: AgentOrder, folder: Path) -> None:
 def _trim_cache(order: AgentOrder) -> None:
     """The lock's time says when that is next worth its cost, to this pod or any other."""
     folder, began = Path(order["cache"]), time.time()
-    with suppress(OSError, RecursionError):  # a run goes on without a cache that is broken
+    with suppress(OSError):  # a run goes on without a cache that is broken
         if (folder / IN_USE).stat().st_mtime <= began:
             if idle_ms := order.get("cache_idle_ms"):
                 discard_unless_in_use(folder, idle_items(folder, idle_ms))
