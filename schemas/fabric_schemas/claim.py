@@ -2,9 +2,9 @@
 
 import re
 from functools import lru_cache
-from typing import Literal
+from typing import Annotated, Literal
 
-from fabric_schemas.model import Model
+from fabric_schemas.model import Model, Since
 
 WHOLE_GPU = 1000
 NODE_LABEL = "fabric.dev/node"
@@ -30,7 +30,7 @@ class Claim(Model):
     gpu_limit_bytes: int = 0
     """A fence probe's limit, which is set whether or not the node is known to enforce it."""
     nic: Literal["pcie_root", "numa"] | None = None
-    """One network card of its own, which shares this with all of its GPUs."""
+    """What each of its GPUs shares with one of its network cards."""
     nvlink: bool = False
     """All of its GPUs on one NVLink island."""
     arch: str | None = None
@@ -39,6 +39,11 @@ class Claim(Model):
     node_labels: tuple[tuple[str, str], ...] = ()
     tolerations: tuple[str, ...] = ()
     """`key` tolerates a taint of that key with any value, and `key=value` only that one."""
+    nic_count: Annotated[int, Since(2)] = 1
+    """With `nic`: how many network cards it has to itself. Its GPUs are divided evenly among them."""
+    gpu_vendor: Annotated[str | None, Since(2)] = None
+    extended: Annotated[tuple[tuple[str, int], ...], Since(2)] = ()
+    """Extended resources, in order of name. Huge pages are in bytes."""
 
     @property
     def is_slice(self) -> bool:
@@ -60,7 +65,7 @@ class Topology(Model):
 
 
 class Slot(Model):
-    """Where one replica runs. Its CPU, memory and scratch are those of its claim."""
+    """Where one replica runs. Its CPU, memory, scratch and extended resources are those of its claim."""
 
     node: str
     devices: tuple[int, ...] = ()
@@ -73,6 +78,11 @@ class Slot(Model):
     """The instance's first memory slice, or on a card with fixed instances its index among them."""
     nic: int | None = None
     """By its position in the node's `nics`."""
+    more_nics: tuple[int, ...] = ()
+
+    @property
+    def nics(self) -> tuple[int, ...]:
+        return () if self.nic is None else (self.nic, *self.more_nics)
 
     @property
     def gpu_milli(self) -> int:

@@ -48,10 +48,18 @@ _CARDS: tuple[tuple[tuple[str, ...], _Geometry, tuple[int, ...]], ...] = (
 _NOMINAL_TOLERANCE = 0.1
 
 
+def is_partitioned(device: Device) -> bool:
+    """Whether it serves MIG instances, always or on demand."""
+    return device.mig or bool(device.mig_choices)
+
+
 @lru_cache(maxsize=1024)
 def profiles_of(device: Device) -> tuple[Partition, ...]:
-    """Every partition that a card in MIG mode offers, the smallest first."""
-    found = _fixed(device) if device.mig_instances else _on_demand(device)
+    """Every partition that a card offers, the smallest first."""
+    if device.mig_choices:
+        found = _one_profile_at_a_time(device)
+    else:
+        found = _fixed(device) if device.mig_instances else _on_demand(device)
     return tuple(sorted(found, key=lambda partition: partition.milli))
 
 
@@ -81,6 +89,21 @@ def _on_demand(device: Device) -> list[Partition]:
         for plain in found
         if plain.profile == found[0].profile
     ]
+
+
+def _one_profile_at_a_time(device: Device) -> list[Partition]:
+    """A claim cannot name a position. Among instances of one profile it need not, as they never overlap."""
+    usual = {partition.profile: partition.milli for partition in _on_demand(device)}
+    places = [(choice, position) for choice in device.mig_choices for position in range(choice.count)]
+    found = []
+    for index, (choice, position) in enumerate(places):
+        # A bit for each pair that cannot exist together, and one for the place itself.
+        rivals = (n for n, (other, _) in enumerate(places) if n == index or other is not choice)
+        mask = sum(1 << (min(index, n) * len(places) + max(index, n)) for n in rivals)
+        by_memory = WHOLE_GPU * choice.memory_bytes // max(1, device.memory_bytes)
+        milli = max(1, min(usual.get(choice.profile, by_memory), WHOLE_GPU // choice.count))
+        found.append(Partition(choice.profile, position, mask, milli, choice.memory_bytes))
+    return found
 
 
 def _fixed(device: Device) -> list[Partition]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from fabric_schemas.extended import HUGEPAGES, is_extended
 from fabric_schemas.model import Model
 from fabric_schemas.units import MIB, format_bytes, format_cpu, format_gpu
 
@@ -29,6 +30,7 @@ _WORDINGS = {
     "taint": _Wording("have the taint {have}"),
     "label": _Wording("lack the label {need}"),
     "domain": _Wording("are in no {need}"),
+    "gpu_vendor": _Wording("have another vendor's GPUs"),
     "gpu_model": _Wording("have another GPU model"),
     "gpu_memory": _Wording("lack {need} of GPU memory", amount=format_bytes),
     "mig_profile": _Wording("lack the MIG profile {need}", "lack room for a {need} instance"),
@@ -37,6 +39,9 @@ _WORDINGS = {
     "nvlink": _Wording("lack {need} on one NVLink island", "lack {need} free on one NVLink island", _gpus),
     "nic": _Wording(
         "lack a network card on the GPUs' {need}", "lack a free network card on the GPUs' {need}"
+    ),
+    "nics": _Wording(
+        "lack {need} network cards beside GPUs", "lack {need} free network cards beside free GPUs"
     ),
     "cuda": _Wording("lack CUDA {need}"),
     "driver": _Wording("lack driver {need}"),
@@ -56,7 +61,7 @@ _SINGULAR = {"are": "is", "have": "has", "lack": "lacks"}
 
 class Unmet(Model):
     constraint: str
-    """Such as `gpu_model`, `scratch` or `cordon`."""
+    """Such as `gpu_model`, `scratch` or `cordon`, or the name of an extended resource."""
     need: int | str = ""
     have: int | str = ""
     lasting: bool = True
@@ -76,7 +81,10 @@ class Unmet(Model):
 
     @property
     def _wording(self) -> _Wording:
-        return _WORDINGS.get(self.constraint) or _Wording("lack {need}", "lack {need}")
+        if is_extended(name := self.constraint):
+            of, amount = ("of ", format_bytes) if name.startswith(HUGEPAGES) else ("", str)
+            return _Wording(f"lack {{need}} {of}{name}", f"lack {{need}} {of}free {name}", amount)
+        return _WORDINGS.get(name) or _Wording("lack {need}", "lack {need}")
 
     def _phrase(self, *, plural: bool) -> str:
         verb, _, rest = (self._wording.lasting if self.lasting else self._wording.passing).partition(" ")

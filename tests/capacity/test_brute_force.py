@@ -58,12 +58,15 @@ def random_fleet(rng):
             gpus=tuple(random_device(rng, rng.random() < migs) for _ in range(rng.randint(0, 6))),
             nics=tuple(
                 Nic(name=f"nic{nic}", pcie_root=rng.choice(["r0", "r1", None]), numa=rng.choice([0, 1]))
-                for nic in range(rng.randint(0, 3))
+                for nic in range(rng.randint(0, 5))
             ),
+            extended=rng.choice([{}, {"rdma/ib": 2}, {"rdma/ib": 4}]),
             labels=rng.choice([{}, {"rack": "x"}, {"rack": "x"}, {"rack": "y"}]),
             taints=rng.choice([(), (), (), ("team=vision",)]),
         )
-        outside = rng.choice([None, None, OutsideUse(cpu_milli=1000, devices=(1,), nics=(0,))])
+        outside = rng.choice(
+            [None, None, OutsideUse(cpu_milli=1000, devices=(1,), nics=(0,), extended={"rdma/ib": 1})]
+        )
         ledger.report(node, rng.random() > 0.1, outside)
         ledger.set_fenced(node.name, rng.random() > 0.3)
     return ledger
@@ -87,7 +90,9 @@ def random_spec(rng):
             "nic": rng.choice([None, None, "pcie_root", "numa"]),
             "nvlink": rng.random() < 0.3,
         }
+        gpu["nic_count"] = rng.choice([1, 1, *[max(1, gpu.get("gpu_milli", 0) // 1000)] * 4])
     claim = Claim(
+        extended=rng.choice([(), (), (), (), (("rdma/ib", 1),), (("rdma/ib", 2),)]),
         cpu_milli=rng.choice([500, 1000, 3000]),
         memory_bytes=rng.choice([1, 2, 12]) * GIB,
         scratch_bytes=rng.choice([0, 0, 30]) * GIB,
@@ -142,11 +147,21 @@ def ways_to_use(claim, state, index, held):
     return [(milli, None, None) for milli in enough[:1] if milli <= free and not claim.mig_profile]
 
 
+def is_wired(claim, node, devices, nics):
+    of_gpus = Counter(getattr(node.gpus[index], claim.nic) for index in devices)
+    of_nics = Counter(getattr(node.nics[index], claim.nic) for index in nics * (len(devices) // len(nics)))
+    return None not in of_gpus and of_gpus == of_nics
+
+
 def every_slot(claim, state, held):
     node, outside = state.node, state.outside or OutsideUse()
     for size in ("cpu_milli", "memory_bytes", "scratch_bytes"):
         taken = getattr(outside, size) + sum(getattr(other, size) for other, _ in held)
         if taken + getattr(claim, size) > getattr(node, size):
+            return
+    for name, need in claim.extended:
+        taken = outside.extended.get(name, 0) + sum(dict(other.extended).get(name, 0) for other, _ in held)
+        if taken + need > node.extended.get(name, 0):
             return
     tolerated = not node.taints or {"team", "team=vision"} & set(claim.tolerations)
     if not state.ready or not tolerated or not set(claim.node_labels) <= set(node.labels.items()):
@@ -154,23 +169,21 @@ def every_slot(claim, state, held):
     if not (claim.gpu_milli or claim.slice_bytes or claim.mig_profile):
         yield Slot(node=node.name)
         return
-    busy_nics = {slot.nic for _, slot in held} | set(outside.nics)
+    busy_nics = {nic for _, slot in held for nic in slot.nics} | set(outside.nics)
     for devices in combinations(range(len(node.gpus)), max(1, claim.gpu_milli // 1000)):
         islands = {node.gpus[index].nvlink_island for index in devices}
         if claim.nvlink and (len(islands) > 1 or None in islands):
             continue
-        nics = [
-            position
-            for position, nic in enumerate(node.nics if claim.nic else ())
-            if position not in busy_nics
-            and {getattr(node.gpus[index], claim.nic) for index in devices} - {getattr(nic, claim.nic)}
-            == set()
-            and getattr(nic, claim.nic) is not None
+        free_nics = sorted(set(range(len(node.nics))) - busy_nics)
+        wirings = [
+            nics
+            for nics in combinations(free_nics, claim.nic_count)
+            if claim.nic and is_wired(claim, node, devices, nics)
         ]
         for milli, profile, start in set.intersection(
             *(set(ways_to_use(claim, state, i, held)) for i in devices)
         ):
-            for nic in nics if claim.nic else [None]:
+            for nic, *more in wirings if claim.nic else [[None]]:
                 yield Slot(
                     node=node.name,
                     devices=devices,
@@ -178,6 +191,7 @@ def every_slot(claim, state, held):
                     mig_profile=profile,
                     mig_position=start,
                     nic=nic,
+                    more_nics=more,
                 )
 
 

@@ -9,9 +9,11 @@ from fabric_schemas.units import GIB
 from tests.support.builders import claim, node
 
 
-def machine(nics=0, **gpu):
+def machine(nics=0, extended=(), **gpu):
     gpu = {"model": "A100", "count": 8, "memory": "80Gi", **gpu}
-    return NodeState(Machine(cpu=64, memory="512Gi", gpu=gpu, nics=nics).as_node("n1", "pool"))
+    return NodeState(
+        Machine(cpu=64, memory="512Gi", gpu=gpu, nics=nics, extended=dict(extended)).as_node("n1", "pool")
+    )
 
 
 def take(state, wanted):
@@ -84,6 +86,44 @@ def test_gpus_and_their_network_card_share_a_pcie_root():
     assert take(state, pair) == Slot(node="n1", devices=(2, 3), nic=1)
     assert replicas_that_fit(pair, state) == 2
     assert said(claim(gpu=4, nic="pcie_root"), state) == ["lacks a network card on the GPUs' PCIe root"]
+
+
+def test_each_gpu_gets_a_network_card_on_its_own_root():
+    state = machine(nics=8, per_pcie_root=2)
+    one, two, eight = (claim(gpu=count, nic="pcie_root", nic_count=count) for count in (1, 2, 8))
+    assert fit(eight, state).nics == fit(eight, state).devices == tuple(range(8))
+
+    state.take(one, Slot(node="n1", devices=(5,), nic=5))
+
+    assert take(state, two) == Slot(node="n1", devices=(0, 4), nic=0, more_nics=(4,))
+    assert replicas_that_fit(two, state) == 2
+
+
+def test_gpus_whose_cards_are_taken_do_not_count():
+    state, four = machine(nics=4, per_pcie_root=2), claim(gpu=4, nic="pcie_root", nic_count=4)
+    take(state, claim(gpu=1, nic="pcie_root"))
+    assert said(four, state) == ["lacks 4 free network cards beside free GPUs"]
+    assert said(claim(gpu=8, nic="pcie_root", nic_count=8), state) == ["lacks 8 network cards beside GPUs"]
+
+
+def test_extended_resources_are_counted():
+    state = machine(extended={"rdma/ib": 8, "hugepages-2Mi": "4Gi"})
+    wanted = claim(extended=(("hugepages-2Mi", GIB), ("rdma/ib", 3)))
+    assert replicas_that_fit(wanted, state) == 2
+
+    take(state, wanted), take(state, wanted)
+
+    assert said(wanted, state) == ["lacks 3 free rdma/ib (it has 2)"]
+    assert said(claim(extended=(("hugepages-2Mi", 5 * GIB), ("vpc.amazonaws.com/efa", 1))), state) == [
+        "lacks 5Gi of hugepages-2Mi (it has 4Gi)",
+        "lacks 1 vpc.amazonaws.com/efa (it has 0)",
+    ]
+
+
+def test_a_cuda_version_rules_out_other_vendors():
+    state = machine(model="MI300X")
+    assert said(claim(gpu=1), state) == []
+    assert said(claim(gpu=1, cuda="12.4"), state) == ["has another vendor's GPUs (it has amd)"]
 
 
 def test_a_network_card_serves_one_replica():

@@ -5,9 +5,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from fabric_schemas.accelerators import built_in_vendors, vendor_of
+from fabric_schemas.extended import ExtendedAmounts
 from fabric_schemas.files.fields import Version, Word, listed
-from fabric_schemas.files.resources import Architecture
-from fabric_schemas.model import Model
+from fabric_schemas.files.resources import Architecture, VendorName
+from fabric_schemas.model import Model, Since
 from fabric_schemas.units import (
     DAY_MS,
     GIB,
@@ -36,12 +38,14 @@ Period = Annotated[Duration, Field(gt=0)]
 class TypeGpu(Model):
     model: Word
     """Such as `L4`."""
+    vendor: Annotated[VendorName | None, Since(2)] = None
+    """The default follows from the model."""
     count: int = Field(1, ge=1, le=64)
     """On one machine."""
     memory_bytes: Bytes = Field(0, alias="memory")
     """Of each GPU."""
     per_nvlink_island: int | None = Field(None, ge=1)
-    """How many neighbouring cards NVLink joins."""
+    """How many neighbouring cards NVLink joins. The default follows from the model."""
     per_pcie_root: int | None = Field(None, ge=1)
     """How many neighbouring cards share a PCIe root."""
     per_numa_node: int | None = Field(None, ge=1)
@@ -61,6 +65,8 @@ class MachineType(Model):
     """Its GPUs."""
     nics: int = Field(0, ge=0, le=64)
     """Network cards that jobs can claim."""
+    extended: Annotated[ExtendedAmounts, Since(2)] = {}
+    """The extended resources that its nodes offer, such as `{vpc.amazonaws.com/efa: 32}`."""
     arch: Architecture = "amd64"
     """Of its CPU."""
     family: str | None = None
@@ -75,6 +81,18 @@ class MachineType(Model):
     @property
     def gpus(self) -> int:
         return self.gpu.count if self.gpu else 0
+
+    @property
+    def known_gpu(self) -> TypeGpu | None:
+        """Its GPUs, with what the catalogue leaves out taken from the table of products."""
+        if (gpu := self.gpu) is None:
+            return None
+        vendor = built_in_vendors().get(gpu.vendor or vendor_of(gpu.model))
+        if not (product := vendor.product(gpu.model, self.name) if vendor else None):
+            return gpu
+        island = gpu.per_nvlink_island or (gpu.count if product.nvlink else None)
+        memory_bytes = gpu.memory_bytes or product.memory_bytes
+        return gpu.model_copy(update={"per_nvlink_island": island, "memory_bytes": memory_bytes})
 
     @property
     def quota_family(self) -> str:

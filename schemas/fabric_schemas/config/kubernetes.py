@@ -1,11 +1,14 @@
 """How jobs become pods."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from fabric_schemas.model import Model
+from fabric_schemas.accelerators import Vendor, built_in_vendors
+from fabric_schemas.files.resources import VendorName
+from fabric_schemas.model import Model, Since
 from fabric_schemas.units import HOUR_MS, MINUTE_MS, Duration
 
 GpuMechanism = Literal["dra", "device_plugin", "fractioning"]
@@ -23,6 +26,13 @@ def _attribute(name: str) -> str:
     if not re.fullmatch(r"[a-z0-9.-]+/[A-Za-z_]\w*", name, re.ASCII):
         raise ValueError("write a device attribute with its domain, such as dra.net/numaNode")
     return name
+
+
+def _findable(vendors: dict[str, Vendor]) -> dict[str, Vendor]:
+    for name, vendor in vendors.items():
+        if name not in built_in_vendors() and not (vendor.resource or vendor.dra):
+            raise ValueError(f"nothing says how {name}'s GPUs are found: give it a `resource` or `dra`")
+    return vendors
 
 
 Namespace = Annotated[str, AfterValidator(_namespace)]
@@ -61,7 +71,9 @@ class KubernetesConfig(Model):
     namespaces: dict[str, Namespace] = Field({})
     """By team, for those that do not follow `namespace`."""
     gpus: GpuMechanism = "dra"
-    """How pods ask for GPUs: DRA claims, `nvidia.com/gpu`, or gpu-fractioning's annotations."""
+    """How pods ask for GPUs. A node that has only a DRA driver or only a device plugin is asked by that."""
+    accelerators: Annotated[dict[VendorName, Vendor], Since(2), AfterValidator(_findable)] = Field({})
+    """More vendors, and additions to those that are built in."""
     nic_class: str = "dra.net"
     """The DeviceClass of network cards."""
     nic_driver: str = "dra.net"
@@ -81,6 +93,12 @@ class KubernetesConfig(Model):
     user: int = Field(1000, ge=1)
     """The user and group id of every container."""
     deadlines: Deadlines = Deadlines()
+
+    @property
+    def vendors(self) -> Mapping[str, Vendor]:
+        known = built_in_vendors()
+        own = {name: known.get(name, Vendor()).amended(by) for name, by in self.accelerators.items()}
+        return {**known, **own} if own else known
 
     def namespace_of(self, team: str) -> str:
         return self.namespaces.get(team, self.namespace).replace("{team}", team.replace("_", "-"))

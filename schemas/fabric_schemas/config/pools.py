@@ -4,12 +4,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from fabric_schemas.accelerators import vendor_of
 from fabric_schemas.claim import WHOLE_GPU
 from fabric_schemas.config.cloud import Growth
+from fabric_schemas.extended import ExtendedAmounts
 from fabric_schemas.files.fields import Count, Text, Version, Word, listed, matching
-from fabric_schemas.files.resources import Architecture, Positive
+from fabric_schemas.files.resources import Architecture, Positive, VendorName
 from fabric_schemas.mig import profiles_of
-from fabric_schemas.model import Model
+from fabric_schemas.model import Model, Since
 from fabric_schemas.node import Device, Nic, Node
 from fabric_schemas.units import DAY_MS, MINUTE_MS, Bytes, Duration, GpuMilli, Millicores
 
@@ -62,6 +64,8 @@ DEFAULT_LEVELS = (
 class MachineGpu(Model):
     model: Word
     """Such as `A100`."""
+    vendor: Annotated[VendorName | None, Since(2)] = None
+    """The default follows from the model."""
     count: Count = Field(1, ge=1, le=1024)
     """Cards in each machine."""
     memory_bytes: Bytes = Field(0, alias="memory")
@@ -91,6 +95,7 @@ class MachineGpu(Model):
             numa=index // self.per_numa_node if self.per_numa_node else None,
             nvlink_island=f"nvlink{index // self.per_nvlink_island}" if self.per_nvlink_island else None,
             mig=self.mig,
+            vendor=self.vendor or vendor_of(self.model),
         )
 
 
@@ -105,6 +110,8 @@ class Machine(Model):
     """Its GPUs, all alike."""
     nics: Count = Field(0, ge=0, le=1024)
     """Network cards that jobs can claim, spread evenly beside the GPUs."""
+    extended: Annotated[ExtendedAmounts, Since(2)] = {}
+    """Its extended resources, such as `{rdma/ib: 8}`."""
     arch: Architecture = "amd64"
     """Of its processor."""
     cuda: Version | None = None
@@ -132,6 +139,7 @@ class Machine(Model):
             cuda=self.cuda,
             driver=self.driver,
             stack=self.stack,
+            extended=self.extended,
         )
 
 

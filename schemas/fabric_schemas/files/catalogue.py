@@ -1,5 +1,8 @@
 """A catalogue of machine types, read from CSV into the entries of the operator's `cloud.catalogue`."""
 
+import re
+
+from fabric_schemas.extended import read_amounts
 from fabric_schemas.files.table import Row, TableError, read_table
 
 REQUIRED = ("type", "vcpu", "memory_gib", "usd_per_hour")
@@ -12,6 +15,8 @@ OPTIONAL = (
     "disk_gib",
     "arch",
     "family",
+    "gpu_vendor",
+    "extended",
 )
 
 
@@ -35,7 +40,10 @@ def _entry(row: Row) -> dict[str, object]:
             "model": row.text("gpu_model"),
             "count": count,
             "memory": _size(row, "gpu_memory_gib"),
+            **({"vendor": vendor} if (vendor := row.text("gpu_vendor", "")) else {}),
         }
+    if pairs := row.text("extended", ""):
+        entry["extended"] = _extended(row, pairs)
     if row.optional_number("disk_gib"):
         entry["disk"] = _size(row, "disk_gib")
     for column in ("spot_usd_per_hour", "flex_start_usd_per_hour"):
@@ -45,6 +53,18 @@ def _entry(row: Row) -> dict[str, object]:
         if text := row.text(column, ""):
             entry[column] = text.lower()
     return entry
+
+
+def _extended(row: Row, pairs: str) -> dict[str, str]:
+    words = re.findall(r"[^\s,;]+", re.sub(r" ?[=:] ?", "=", pairs))
+    amounts = {name: amount for name, _, amount in (word.partition("=") for word in words)}
+    if len(amounts) < len(words) or not all(amounts.values()):
+        raise row.error("extended", "write each resource once, such as rdma/ib=8 hugepages-2Mi=5Gi")
+    try:
+        read_amounts(amounts)
+    except ValueError as error:
+        raise row.error("extended", str(error)) from None
+    return amounts
 
 
 def _size(row: Row, column: str) -> str:

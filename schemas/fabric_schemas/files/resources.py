@@ -4,8 +4,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from fabric_schemas.extended import ExtendedAmounts
 from fabric_schemas.files.fields import Section, Version, Word, matching
 from fabric_schemas.files.gpu_notation import alternatives, as_keys, names_models
+from fabric_schemas.model import empty_mapping
 from fabric_schemas.units import Bytes, GpuMilli, Millicores, format_gpu
 
 MAX_GPUS_PER_REPLICA = 1024
@@ -57,6 +59,7 @@ GpuCount = Annotated[GpuMilli, _or_more(), AfterValidator(_whole_or_slice)]
 MigProfile = Annotated[
     Word, matching(r"[0-9]g\.[0-9]{1,3}gb(\+me)?", "a MIG profile such as 1g.10gb", str.lower)
 ]
+VendorName = Annotated[Word, matching(r"[a-z][a-z0-9-]{0,31}", "a vendor such as nvidia or amd", str.lower)]
 
 
 class Gpu(Section):
@@ -64,6 +67,8 @@ class Gpu(Section):
     """Whole GPUs, or below 1 a slice of one. The default is 1."""
     models: Annotated[tuple[Word, ...], BeforeValidator(alternatives), Field(max_length=32)] = ()
     """Any of these will do."""
+    vendor: VendorName | None = None
+    """The default follows from the image, the CUDA version and the models."""
     memory_bytes: Annotated[_LeastBytes, Positive] | None = Field(None, alias="memory")
     """The least that each GPU must report; for a slice, the least that the slice must hold."""
     slice_bytes: Annotated[_LeastBytes, Positive] | None = Field(None, alias="slice")
@@ -71,7 +76,7 @@ class Gpu(Section):
     mig: MigProfile | None = None
     """One MIG instance of this profile."""
     nic: Literal["pcie_root", "numa"] | None = None
-    """A network card on the same PCIe root, or NUMA node, as the GPUs."""
+    """For each GPU, a network card on its PCIe root or NUMA node. They share, if no pool has so many."""
     nvlink: bool = False
     """All of a replica's GPUs on one NVLink island."""
 
@@ -85,7 +90,8 @@ class Gpu(Section):
             raise ValueError("`slice` is an amount by itself: leave out `count` and `mig`")
         if self.mig and self.count_milli not in (None, 1000):
             raise ValueError("`mig` asks for one instance: leave out `count`")
-        if self.count_milli == 0 and (self.models or self.memory_bytes or self.nic or self.nvlink):
+        demands = self.models, self.vendor, self.memory_bytes, self.nic, self.nvlink
+        if self.count_milli == 0 and any(demands):
             raise ValueError("a count of 0 asks for no GPU, so nothing else can be asked of it")
         return self
 
@@ -104,6 +110,8 @@ class Resources(Section):
     memory_bytes: Annotated[_LeastBytes, Positive] | None = Field(None, alias="memory")
     scratch_bytes: _LeastBytes | None = Field(None, alias="scratch")
     """Local disk for the source, downloaded inputs, working files and outputs."""
+    extended: ExtendedAmounts = empty_mapping()
+    """Whatever else nodes offer, such as `{vpc.amazonaws.com/efa: 32, hugepages-2Mi: 5Gi}`."""
 
 
 class Runtime(Section):

@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal, Protocol, TypeVar, Union, get_args, 
 from pydantic import AliasChoices, BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from fabric_schemas.extended import is_extended
 from fabric_schemas.files.documents import MAX_DEPTH, Document
 from fabric_schemas.files.errors import (
     MAX_PROBLEMS,
@@ -121,7 +122,9 @@ class _KeyWalk:
         if len(self.problems) >= MAX_PROBLEMS or (not path and key.startswith("x-")):
             return
         elsewhere = _homes(self._root).get(key)
-        if match := closest(key, _keys(model)):
+        if "extended" in _keys(model) and is_extended(key) and not key.endswith("/gpu"):
+            advice = "put it under `extended`"
+        elif match := closest(key, _keys(model)):
             self.suggested.add((*path, match))
             advice = f"did you mean '{match}'?"
         elif meant := elsewhere or self._hints.get(_fold(key)):

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fabric_jobs.capacity.node_state import NodeState
-from fabric_jobs.capacity.terms import Cell, Terms, terms_of, unmet_wiring
+from fabric_jobs.capacity.terms import Terms, terms_of
+from fabric_jobs.capacity.wiring import Cell, paired, unmet_wiring
 from fabric_schemas.claim import WHOLE_GPU, Claim, Slot
 from fabric_schemas.mig import Partition, profiles_of
 from fabric_schemas.unmet import Unmet
@@ -21,7 +22,7 @@ class Choice(NamedTuple):
 
     devices: tuple[int, ...]
     milli: int
-    nic: int | None = None
+    nics: tuple[int, ...] = ()
     partition: Partition | None = None
 
 
@@ -103,15 +104,19 @@ def choices(claim: Claim, terms: Terms, node: NodeState) -> list[Choice]:
         return [_NO_DEVICES]
     ranked: list[tuple[tuple[int, ...], Choice]] = []
     for cell in terms.cells:
-        nic = next((index for index in cell.nics if node.free_nics[index] > 0), None) if claim.nic else None
-        if nic is not None or not claim.nic:
-            ranked += _in_cell(terms, node, cell, nic)
+        if not cell.groups:
+            ranked += _in_cell(terms, node, cell, ())
+        elif claim.nic_count > 1:
+            ranked += _across_groups(claim, node, cell)
+        elif free := [index for index in cell.groups[0].nics if node.free_nics[index] > 0]:
+            ranked += _in_cell(terms, node, cell, (free[0],))
     ranked.sort()
     return [choice for _, choice in ranked]
 
 
 def slot_of(claim: Claim, node: NodeState, choice: Choice) -> Slot:
-    devices, milli, nic, partition = choice
+    devices, milli, nics, partition = choice
+    nic = nics[0] if nics else None
     if partition:
         return Slot(
             node=node.name,
@@ -124,17 +129,31 @@ def slot_of(claim: Claim, node: NodeState, choice: Choice) -> Slot:
     limit_bytes = claim.gpu_limit_bytes
     if milli < WHOLE_GPU and not limit_bytes:
         limit_bytes = node.node.gpus[devices[0]].memory_bytes * milli // WHOLE_GPU
-    return Slot(node=node.name, devices=devices, device_milli=milli, gpu_limit_bytes=limit_bytes, nic=nic)
+    return Slot(
+        node=node.name,
+        devices=devices,
+        device_milli=milli,
+        gpu_limit_bytes=limit_bytes,
+        nic=nic,
+        more_nics=nics[1:],
+    )
+
+
+def _across_groups(claim: Claim, node: NodeState, cell: Cell) -> Iterator[tuple[tuple[int, ...], Choice]]:
+    roomy = [index for index in cell.devices if node.free_gpu_milli[index] >= WHOLE_GPU]
+    nics = [index for index, count in enumerate(node.free_nics) if count > 0]
+    if found := paired(claim, cell, roomy, nics):
+        yield (len(roomy),), Choice(found.devices, WHOLE_GPU, found.nics)
 
 
 def _in_cell(
-    terms: Terms, node: NodeState, cell: Cell, nic: int | None
+    terms: Terms, node: NodeState, cell: Cell, nics: tuple[int, ...]
 ) -> Iterator[tuple[tuple[int, ...], Choice]]:
     free, grants = node.free_gpu_milli, terms.grants
     roomy = [index for index in cell.devices if free[index] >= grants[index]]
     if terms.cards > 1 or terms.plain:
         if len(roomy) >= terms.cards:
-            yield (len(roomy),), Choice(tuple(roomy[: terms.cards]), WHOLE_GPU, nic)
+            yield (len(roomy),), Choice(tuple(roomy[: terms.cards]), WHOLE_GPU, nics)
         return
     seen = set()
     for index in roomy:
@@ -142,11 +161,11 @@ def _in_cell(
             if partition := _best_partition(terms, node, index):
                 yield (
                     (partition.milli, free[index], len(roomy)),
-                    Choice((index,), partition.milli, nic, partition),
+                    Choice((index,), partition.milli, nics, partition),
                 )
         elif (like := (grants[index], free[index])) not in seen:
             seen.add(like)
-            yield (*like, len(roomy)), Choice((index,), grants[index], nic)
+            yield (*like, len(roomy)), Choice((index,), grants[index], nics)
 
 
 def _best_partition(terms: Terms, node: NodeState, device: int) -> Partition | None:
@@ -167,11 +186,14 @@ def _best_partition(terms: Terms, node: NodeState, device: int) -> Partition | N
 
 
 def _sizes(claim: Claim, node: NodeState) -> tuple[tuple[str, int, int], ...]:
-    return (
+    sizes = (
         ("cpu", claim.cpu_milli, node.free_cpu_milli),
         ("memory", claim.memory_bytes, node.free_memory_bytes),
         ("scratch", claim.scratch_bytes, node.free_scratch_bytes),
     )
+    if claim.extended:
+        return *sizes, *((name, need, node.free_extended.get(name, 0)) for name, need in claim.extended)
+    return sizes
 
 
 def _unmet_devices(claim: Claim, terms: Terms, node: NodeState) -> list[Unmet]:

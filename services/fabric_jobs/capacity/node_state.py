@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from fabric_schemas.claim import NODE_LABEL, WHOLE_GPU, Claim, Slot
 from fabric_schemas.config.pools import Slices
 from fabric_schemas.events.nodes import NodeCordoned
-from fabric_schemas.mig import profiles_of
+from fabric_schemas.mig import is_partitioned, profiles_of
 from fabric_schemas.node import Device, Nic, Node, OutsideUse
 from fabric_schemas.spec import JobSpec
 from fabric_schemas.unmet import Unmet
@@ -107,6 +107,8 @@ class NodeState:
         ]
         """Below zero where a run still holds a card that has become unusable."""
         self.free_nics = [int(index not in taken.nics) for index in range(len(node.nics))]
+        self.free_extended = {name: has - taken.extended.get(name, 0) for name, has in node.extended.items()}
+        """Replaced and never changed, so that copies can share it."""
         self.mig_masks: dict[int, int] = {}
         """By device, the bits of the partitions that are in use."""
         self.holders: dict[str, list[Slot]] = {}
@@ -132,6 +134,7 @@ class NodeState:
                 *sizes,
                 *self.free_gpu_milli,
                 *self.free_nics,
+                *self.free_extended.values(),
                 *self.mig_masks.items(),
             )
         return self._signature
@@ -166,8 +169,15 @@ class NodeState:
         for device in slot.devices:
             if device < len(free):
                 free[device] -= milli
-        if slot.nic is not None and slot.nic < len(self.free_nics):
-            self.free_nics[slot.nic] -= sign
+        if slot.nic is not None:
+            for nic in slot.nics:
+                if nic < len(self.free_nics):
+                    self.free_nics[nic] -= sign
+        if claim.extended:
+            asked = dict(claim.extended)
+            self.free_extended = {
+                name: left - sign * asked.get(name, 0) for name, left in self.free_extended.items()
+            }
         if slot.mig_profile and (mask := self.mig_mask(slot)):
             used = self.mig_masks.pop(slot.devices[0], 0)
             if used := used | mask if sign > 0 else used & ~mask:
@@ -181,10 +191,10 @@ class NodeState:
         for device in slot.devices:
             if not 0 <= device < len(free) or free[device] < milli:
                 return False
-        if slot.nic is not None and not (
-            0 <= slot.nic < len(self.free_nics) and self.free_nics[slot.nic] > 0
-        ):
-            return False
+        if slot.nic is not None:
+            free_nics = {index for index, count in enumerate(self.free_nics) if count > 0}
+            if len(free_nics.intersection(slot.nics)) < len(slot.nics):
+                return False
         if slot.mig_profile:
             mask = self.mig_mask(slot)
             return bool(mask) and not mask & self.mig_masks.get(slot.devices[0], 0)
@@ -192,12 +202,16 @@ class NodeState:
         return distinct and (milli == WHOLE_GPU or self.fenced or not slot.devices)
 
     def holds(self, claim: Claim) -> bool:
-        """Whether it has the CPU, memory and scratch for one more replica."""
+        """Whether it has the CPU, memory, scratch and extended resources for one more replica."""
         return (
             (claim.cpu_milli <= self.free_cpu_milli or not claim.cpu_milli)
             and (claim.memory_bytes <= self.free_memory_bytes or not claim.memory_bytes)
             and (claim.scratch_bytes <= self.free_scratch_bytes or not claim.scratch_bytes)
+            and (not claim.extended or self._has_extended(claim))
         )
+
+    def _has_extended(self, claim: Claim) -> bool:
+        return all(need <= self.free_extended.get(name, 0) for name, need in claim.extended)
 
     def _twin(self) -> Self:
         # Several times faster than `copy.copy`, and every search and placement makes one.
@@ -207,7 +221,11 @@ class NodeState:
 
     def mig_mask(self, slot: Slot) -> int:
         gpus = self.shape.node.gpus
-        if len(slot.devices) != 1 or slot.devices[0] >= len(gpus) or not gpus[slot.devices[0]].mig:
+        if (
+            len(slot.devices) != 1
+            or slot.devices[0] >= len(gpus)
+            or not is_partitioned(gpus[slot.devices[0]])
+        ):
             return 0
         wanted = slot.mig_profile, slot.mig_position
         return next((each.mask for each in profiles_of(gpus[slot.devices[0]]) if each[:2] == wanted), 0)

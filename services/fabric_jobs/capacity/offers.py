@@ -9,6 +9,7 @@ from fabric_jobs.capacity.node_state import NodeState
 from fabric_schemas.config import Config
 from fabric_schemas.config.cloud import Capacity, CloudReservation, Growth, MachineType
 from fabric_schemas.config.pools import Machine, MachineGpu, Pool
+from fabric_schemas.extended import hugepage_bytes
 from fabric_schemas.node import Node
 from fabric_schemas.spec import JobSpec
 from fabric_schemas.units import GIB, MIB
@@ -68,12 +69,13 @@ def expected_node(config: Config, pool: Pool, growth: Growth, machine_type: Mach
     def left(total: int, stated: int | None, usual: int, of_daemons: int | None) -> int:
         return max(0, total - (usual if stated is None else stated) - (of_daemons or 0))
 
-    gpu = MachineGpu.model_construct(**dict(machine_type.gpu)) if machine_type.gpu else None
+    gpu = MachineGpu.model_construct(**dict(known)) if (known := machine_type.known_gpu) else None
     machine = Machine.model_construct(
         cpu_milli=cpu_milli,
         memory_bytes=memory_bytes,
         gpu=gpu,
         nics=machine_type.nics,
+        extended=machine_type.extended,
         arch=machine_type.arch,
         cuda=growth.cuda,
         driver=growth.driver,
@@ -88,7 +90,10 @@ def expected_node(config: Config, pool: Pool, growth: Growth, machine_type: Mach
             "labels": whole.labels | domains | {TYPE_LABEL: machine_type.name},
             "cpu_milli": left(cpu_milli, overhead.cpu_milli, _usual_cpu_milli(cpu_milli), daemons.cpu_milli),
             "memory_bytes": left(
-                memory_bytes, overhead.memory_bytes, _usual_memory_bytes(memory_bytes), daemons.memory_bytes
+                memory_bytes - hugepage_bytes(machine_type.extended),
+                overhead.memory_bytes,
+                _usual_memory_bytes(memory_bytes),
+                daemons.memory_bytes,
             ),
             "scratch_bytes": left(
                 disk_bytes, overhead.disk_bytes, GIB + disk_bytes // 10, daemons.disk_bytes

@@ -9,20 +9,12 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from fabric_jobs.capacity.node_state import Shape
+from fabric_jobs.capacity.wiring import Cell, cells_of, unmet_wiring
 from fabric_schemas.claim import WHOLE_GPU, Claim, model_matches
 from fabric_schemas.config.pools import Slices
-from fabric_schemas.mig import Partition, profiles_of
-from fabric_schemas.node import Device, Node
+from fabric_schemas.mig import Partition, is_partitioned, profiles_of
+from fabric_schemas.node import NVIDIA, Device, Node
 from fabric_schemas.unmet import Unmet
-
-NIC_SCOPES = {"pcie_root": "PCIe root", "numa": "NUMA node"}
-
-
-class Cell(NamedTuple):
-    """Cards from which one replica may take any that it likes, and the network cards that go with them."""
-
-    devices: tuple[int, ...]
-    nics: tuple[int, ...]
 
 
 class Terms(NamedTuple):
@@ -32,7 +24,7 @@ class Terms(NamedTuple):
     grants: dict[int, int]
     """By suitable device, the least that the claim would hold of it."""
     partitions: dict[int, tuple[Partition, ...]]
-    """By suitable device in MIG mode, those that would do."""
+    """By suitable device that would give it a MIG instance, those that would do."""
     cells: tuple[Cell, ...]
     least_milli: int
     """No node with a smaller `widest_milli` has room."""
@@ -56,7 +48,9 @@ def terms_of(claim: Claim) -> TermsByShape:
 
 def slice_milli(claim: Claim, device: Device, slices: Slices) -> int:
     """The claim's slice of this card, rounded up to the pool's minimum and step."""
-    asked = max(asked_milli(claim, device), slices.min_milli)
+    asked = max(
+        asked_milli(claim, device), slices.min_milli, device.consumable.min_milli if device.consumable else 0
+    )
     steps = -(-(asked - slices.min_milli) // slices.step_milli)
     return min(WHOLE_GPU, slices.min_milli + steps * slices.step_milli)
 
@@ -91,10 +85,12 @@ def _memory_bytes(claim: Claim) -> int:
 def _terms(claim: Claim, shape: Shape) -> Terms:
     node, cards = shape.node, claim.gpu_count
     suitable, unmet = _suitable_devices(claim, node) if cards else ([], [])
-    partitions = {index: _partitions(claim, node.gpus[index]) for index in suitable if node.gpus[index].mig}
+    partitions = {index: found for index in suitable if (found := _partitions(claim, node.gpus[index]))}
     shared = claim.is_slice and shape.fenced
     grants = {
-        index: slice_milli(claim, node.gpus[index], shape.slices) if shared else WHOLE_GPU
+        index: slice_milli(claim, node.gpus[index], shape.slices)
+        if shared and not node.gpus[index].mig_choices
+        else WHOLE_GPU
         for index in suitable
     } | {index: found[0].milli for index, found in partitions.items()}
     cells = cells_of(claim, node, suitable)
@@ -119,8 +115,12 @@ def _suitable_devices(claim: Claim, node: Node) -> tuple[list[int], list[Unmet]]
     if not gpus:
         return [], unmet
     models = ", ".join(dict.fromkeys(gpu.model for gpu in gpus))
+    vendor = claim.gpu_vendor or (NVIDIA if claim.cuda or claim.driver else "")
     most_bytes = max(gpu.memory_bytes for gpu in gpus)
     tests = {
+        Unmet(constraint="gpu_vendor", need=vendor, have=gpus[0].vendor): [
+            not vendor or gpu.vendor == vendor for gpu in gpus
+        ],
         Unmet(constraint="gpu_model", need=" or ".join(claim.gpu_models), have=models): [
             is_wanted_model(claim, gpu) for gpu in gpus
         ],
@@ -130,7 +130,7 @@ def _suitable_devices(claim: Claim, node: Node) -> tuple[list[int], list[Unmet]]
         Unmet(constraint="mig_profile", need=claim.mig_profile)
         if claim.mig_profile
         else Unmet(constraint="mig_mode"): [
-            bool(_partitions(claim, gpu)) if gpu.mig else not claim.mig_profile for gpu in gpus
+            bool(_partitions(claim, gpu)) or not (gpu.mig or claim.mig_profile) for gpu in gpus
         ],
     }
     unmet = [failure for failure, passed in tests.items() if not any(passed)] + unmet
@@ -141,6 +141,8 @@ def _suitable_devices(claim: Claim, node: Node) -> tuple[list[int], list[Unmet]]
 
 
 def _partitions(claim: Claim, device: Device) -> tuple[Partition, ...]:
+    if not is_partitioned(device):
+        return ()
     large = [each for each in profiles_of(device) if each.memory_bytes >= _memory_bytes(claim)]
     if claim.mig_profile:
         return tuple(each for each in large if each.profile == claim.mig_profile)
@@ -150,42 +152,6 @@ def _partitions(claim: Claim, device: Device) -> tuple[Partition, ...]:
     if device.mig_instances or not large:
         return tuple(large)
     return tuple(each for each in large if each.profile == large[0].profile)
-
-
-def cells_of(claim: Claim, node: Node, devices: list[int]) -> tuple[Cell, ...]:
-    """Split cards by what one replica's cards must share."""
-    groups: dict[tuple[object, object], list[int]] = {}
-    for index in devices:
-        gpu = node.gpus[index]
-        key = getattr(gpu, claim.nic) if claim.nic else "", gpu.nvlink_island if claim.nvlink else ""
-        if None not in key:
-            groups.setdefault(key, []).append(index)
-    cells = (
-        Cell(
-            tuple(members),
-            tuple(
-                index for index, nic in enumerate(node.nics) if claim.nic and getattr(nic, claim.nic) == scope
-            ),
-        )
-        for (scope, _), members in groups.items()
-    )
-    return tuple(
-        cell for cell in cells if len(cell.devices) >= claim.gpu_count and (cell.nics or not claim.nic)
-    )
-
-
-def unmet_wiring(
-    claim: Claim, node: Node, devices: list[int], nics: list[int], *, lasting: bool
-) -> list[Unmet]:
-    """Which of NVLink and the network card is at fault, when there are enough cards but no cell has both."""
-    unmet = []
-    if claim.nvlink and not cells_of(claim.model_copy(update={"nic": None}), node, devices):
-        unmet.append(Unmet(constraint="nvlink", need=claim.gpu_count * WHOLE_GPU, lasting=lasting))
-    if claim.nic:
-        cells = cells_of(claim.model_copy(update={"nvlink": False}), node, devices)
-        if not unmet or not any(nic in nics for cell in cells for nic in cell.nics):
-            unmet.append(Unmet(constraint="nic", need=NIC_SCOPES[claim.nic], lasting=lasting))
-    return unmet
 
 
 def _unmet_platform(claim: Claim, node: Node) -> Iterator[Unmet]:
@@ -208,6 +174,7 @@ def _unmet_sizes(claim: Claim, node: Node) -> Iterator[Unmet]:
         ("cpu", claim.cpu_milli, node.cpu_milli),
         ("memory", claim.memory_bytes, node.memory_bytes),
         ("scratch", claim.scratch_bytes, node.scratch_bytes),
+        *((name, need, node.extended.get(name, 0)) for name, need in claim.extended),
     ):
         if need > have:
             yield Unmet(constraint=name, need=need, have=have)

@@ -16,6 +16,7 @@ from fabric_schemas.events.fences import FenceLapsed, FenceProbed, FenceProbeSta
 from fabric_schemas.events.jobs import Accepted, Submitted
 from fabric_schemas.events.nodes import NodeReported, NodeUncordoned
 from fabric_schemas.events.runs import Exited
+from fabric_schemas.mig import is_partitioned
 from fabric_schemas.node import Node
 from fabric_schemas.spec import JobSpec
 from fabric_schemas.units import DAY_MS, GIB, MIB, MINUTE_MS, format_bytes
@@ -99,7 +100,9 @@ class FenceRules:
 
 
 def _has_card_to_probe(node: Node) -> bool:
-    return any(gpu.healthy and not gpu.mig and gpu.memory_bytes >= HELD_BYTES for gpu in node.gpus)
+    return any(
+        gpu.healthy and not is_partitioned(gpu) and gpu.memory_bytes >= HELD_BYTES for gpu in node.gpus
+    )
 
 
 def _next_probe_ms(fence: Fence, lasts_ms: int) -> int:

@@ -117,6 +117,8 @@ def _claim(file: JobFile, defaults: JobDefaults) -> Claim:
         driver=file.runtime.driver,
         node_labels=tuple(sorted(file.node_labels.items())),
         tolerations=tuple(sorted(set(file.tolerations))),
+        gpu_vendor=gpu.vendor,
+        extended=tuple(resources.extended.items()),
     )
 
 

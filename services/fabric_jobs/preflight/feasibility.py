@@ -16,7 +16,7 @@ from fabric_schemas.claim import Claim, Topology
 from fabric_schemas.config import Config
 from fabric_schemas.config.pools import HOST
 from fabric_schemas.files.errors import closest
-from fabric_schemas.node import Node
+from fabric_schemas.node import NVIDIA, Node
 from fabric_schemas.problems import Problem
 
 _OTHER_POOLS_NAMED = 4
@@ -30,6 +30,8 @@ class Verdict(NamedTuple):
     """Those that could hold it."""
     unknown: str | None = None
     """Why there is no telling yet."""
+    distance: float = 0
+    """How far the closest pool is from holding it."""
 
 
 def judge(
@@ -39,7 +41,11 @@ def judge(
         return Verdict(needs, (problem,))
     needs = _respelt(needs, config, stocks)
     refusals = tuple(never_allowed(config, needs.team, needs.as_spec()))
-    if misnamed := (*_misnamed(needs, config, stocks), *_contradictions(needs)):
+    if misnamed := (
+        *_misnamed(needs, config, stocks),
+        *_contradictions(needs),
+        *_gpus_in_disguise(needs, config),
+    ):
         return Verdict(needs, refusals + misnamed)
     asked = [stock for name, stock in stocks.items() if name in needs.pools or not needs.pools]
     if not any(stock.kinds or stock.pool.machine or stock.pool.grow for stock in asked):
@@ -48,9 +54,8 @@ def judge(
     lacks = {stock.pool.name: trial.lacks(stock) for stock in asked}
     if pools := trial.pools(lacks):
         return Verdict(trial.confined(asked, pools), refusals, pools)
-    return Verdict(
-        needs, (*refusals, Problem(code="no_pool_fits", message=_explain(lacks, needs.claim, stocks)))
-    )
+    problem = Problem(code="no_pool_fits", message=_explain(lacks, needs.claim, stocks))
+    return Verdict(needs, (*refusals, problem), distance=min(map(shortfalls.distance, lacks.values())))
 
 
 def unknown_team(config: Config, team: str) -> Problem | None:
@@ -188,6 +193,22 @@ def _contradictions(needs: Requirements) -> Iterator[Problem]:
             "drop `within: host` or `one_per_node`"
         )
         yield Problem(code="bad_value", message=message)
+    vendor = needs.claim.gpu_vendor
+    if vendor not in (None, NVIDIA) and (needs.claim.cuda or needs.claim.driver):
+        message = f"runtime.cuda and runtime.driver are NVIDIA's, and it asks for {vendor}'s GPUs: drop them"
+        yield Problem(code="bad_value", message=message)
+    elif vendor and needs.image_vendors and vendor not in needs.image_vendors:
+        built_for = " or ".join(needs.image_vendors)
+        message = f"it needs {vendor}'s GPUs, and its image is built for {built_for}'s: use another image"
+        yield Problem(code="bad_image", message=message)
+
+
+def _gpus_in_disguise(needs: Requirements, config: Config) -> Iterator[Problem]:
+    """They would escape the quotas and the meter."""
+    for name, _ in needs.claim.extended:
+        if any(vendor.counts_gpus(name) for vendor in config.kubernetes.vendors.values()):
+            message = f"{name} stands for GPUs: ask for them with resources.gpu, not in resources.extended"
+            yield Problem(code="bad_value", message=message)
 
 
 def _did_you_mean(word: str, known: Iterable[str]) -> str | None:

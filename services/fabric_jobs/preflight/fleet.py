@@ -6,6 +6,7 @@ from fabric_jobs.capacity.supply import Supply
 from fabric_jobs.preflight import gpu_models
 from fabric_jobs.preflight.feasibility import Verdict, judge
 from fabric_jobs.preflight.node_share import NodeShares, Resource, Shares, has_a_share, with_shares
+from fabric_jobs.preflight.readings import readings_of
 from fabric_jobs.preflight.requirements import Requirements
 from fabric_jobs.preflight.survey import Stock, Survey
 from fabric_jobs.state import State
@@ -53,7 +54,7 @@ class Fleet:
         return verdict
 
     def complete(self, needs: Requirements, unstated: tuple[Resource, ...], now_ms: int) -> Completed:
-        """Judge a new job, and fill in what depends on the fleet: its GPU models, and its share of a node."""
+        """Judge a new job, and fill in what depends on the fleet: its GPUs and its share of a node."""
         self._drop_stale(now_ms)
         if (known := self._completed.get((needs, unstated))) is None:
             known = self._completed[needs, unstated] = self._complete(needs, unstated, now_ms)
@@ -63,7 +64,7 @@ class Fleet:
         if needs.claim.gpu_models:
             cards = gpu_models.cards_of(self._stocks.values())
             needs = needs._replace(claim=gpu_models.resolved(needs.claim, cards))
-        least = self.judge(needs, now_ms)
+        needs, least = self._best_reading(needs, now_ms)
         if least.problems or least.unknown or not unstated or not has_a_share(needs.claim):
             return Completed(least, {})
         self._shares = self._shares or NodeShares(self._rules[0], self._stocks, self._outside)
@@ -72,6 +73,21 @@ class Fleet:
         if verdict.problems:
             return Completed(least, {resource: resource.least for resource in unstated})
         return Completed(verdict, shares)
+
+    def _best_reading(self, needs: Requirements, now_ms: int) -> tuple[Requirements, Verdict]:
+        """The first that a pool could hold, or else the one that comes closest."""
+        vendors = {
+            gpu.vendor
+            for stock in self._stocks.values()
+            for kind in stock.kinds
+            for gpu in kind.idle.node.gpus
+        }
+        refused = []
+        for reading in readings_of(needs, vendors) if self._state.rules_version >= 2 else [needs]:
+            if (verdict := self.judge(reading, now_ms)).pools:
+                return reading, verdict
+            refused.append((reading, verdict))
+        return min(refused, key=lambda pair: pair[1].distance)
 
     def _drop_stale(self, now_ms: int) -> None:
         self._refresh()
@@ -85,14 +101,15 @@ class Fleet:
 
     def _refresh(self) -> None:
         (config, supply), ledger = self._rules, self._state.ledger
-        glance = config, supply, ledger.revision
+        glance = config, supply, ledger.revision, self._state.rules_version
         if glance == self._glance:
             return
         self._glance = glance
         if config is not self._survey.config:
             self._survey = Survey(config)
         reported = self._survey.reported(ledger.nodes.values())
-        outline = config, supply, [(node.name, node.shape.node, node.node.labels) for node in reported]
+        nodes = [(node.name, node.shape.node, node.node.labels) for node in reported]
+        outline = config, supply, nodes, self._state.rules_version
         if outline != self._outline or ledger.outside != self._outside:
             self._outside, self._shares, self._completed = dict(ledger.outside), None, {}
         if outline != self._outline:

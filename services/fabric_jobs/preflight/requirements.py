@@ -26,6 +26,8 @@ class Requirements(NamedTuple):
     """Each of the operator's `data_regions` that the job names, and its region."""
     builds: tuple[tuple[str, tuple[str, ...]], ...]
     """Each architecture of its image, and what that build requires of the NVIDIA driver."""
+    image_vendors: tuple[str, ...] = ()
+    """Those whose GPUs its image is built for. Empty if it does not say."""
 
     @classmethod
     def of(cls, team: str, spec: JobSpec, config: Config, image: ResolvedImage | None = None) -> Self:
@@ -45,6 +47,7 @@ class Requirements(NamedTuple):
             spec.image_bytes,
             _regions(spec, config) if config.data_regions else (),
             builds,
+            _vendors(image, spec, config) if image and spec.claim.gpu_count else (),
         )
 
     @classmethod
@@ -68,6 +71,12 @@ class Requirements(NamedTuple):
                 has = " and ".join(f"{name} {version}" for name, version in stated if version)
                 return f"has {has}, and the image requires {requirement.split()[0]}"
         return None
+
+
+def _vendors(image: ResolvedImage, spec: JobSpec, config: Config) -> tuple[str, ...]:
+    variables = {name for build in image.variants for name, value in (build.env | spec.env).items() if value}
+    vendors = config.kubernetes.vendors.items()
+    return tuple(name for name, vendor in vendors if variables.intersection(vendor.image_variables))
 
 
 def _regions(spec: JobSpec, config: Config) -> tuple[tuple[str, str], ...]:

@@ -11,6 +11,7 @@ from fabric_jobs.preflight.requirements import Requirements
 from fabric_jobs.preflight.survey import Kind
 from fabric_schemas.claim import Claim, Topology
 from fabric_schemas.config.pools import Level
+from fabric_schemas.extended import HUGEPAGES
 from fabric_schemas.units import GIB, MIB, format_cpu, format_gpu
 from fabric_schemas.unmet import Unmet
 
@@ -81,7 +82,10 @@ def _shortfall(unmet: Unmet, claim: Claim) -> Shortfall:
         unstated = unmet.constraint == "gpu_memory"
         lack = "does not state its GPUs' memory" if unstated else unmet.message
         return Shortfall(lack, "drop resources.gpu.memory" if unstated and not claim.slice_bytes else None, 3)
-    key, write = _AMOUNTS[unmet.constraint]
+    key, write = _AMOUNTS.get(unmet.constraint) or (
+        f"{unmet.constraint} in resources.extended",
+        _size if unmet.constraint.startswith(HUGEPAGES) else str,
+    )
     if unmet.constraint == "gpu_memory" and claim.slice_bytes == need:
         key = "resources.gpu.slice"
     change = f"set {key} to {write(have)} or less"
@@ -114,5 +118,6 @@ _CHANGES = {
     "mig_profile": "change resources.gpu.mig",
     "mig_mode": "ask for a slice or a MIG profile",
     "nvlink": "drop resources.gpu.nvlink",
+    "nics": "drop resources.gpu.nic",
     "nic": "drop resources.gpu.nic",
 }
