@@ -55,6 +55,7 @@ _WORDINGS = {
     "spot": _Wording("are spot capacity, which takes only preemptible jobs"),
     "lifetime": _Wording("are due back before the job's timeout"),
     "reserved": _Wording("", "are kept for another job"),
+    "rent": _Wording("", "are far dearer to keep for it than a new machine"),
 }
 _SINGULAR = {"are": "is", "have": "has", "lack": "lacks"}
 

@@ -153,18 +153,18 @@ def test_k7b_a_machine_without_its_gpu_is_replaced_at_no_cost_to_the_job():
     assert (job.outcome, [run.nodes for run in job.runs]) == ("succeeded", [("burst-2",)])
 
 
-def test_k7b_purchases_back_off_when_every_machine_is_faulty():
+def test_k7b_purchases_back_off_and_stop_when_every_machine_is_faulty():
     s = Burst({"types": "g.small"}, simulated=BY_HAND)
     job = s.submit("a", gpu=1)
-    s.until("2h")
+    s.until("31m")
+    assert job.reason.message.startswith(
+        "2 machines of type g.small in a row have failed (it did not join in 15m)"
+    )
+    s.until("1d")
 
     asked = [entry.time_ms for entry in s.entries if isinstance(entry.event, MachineRequested)]
     pauses = [(later - earlier) // ms("1m") - 15 for earlier, later in pairwise(asked)]
-    assert pauses == [0, 2, 4, 8, 16]
-    s.until("2h5m")
-    assert job.reason.message.startswith(
-        "6 machines of type g.small in a row have failed (it did not join in 15m)"
-    )
+    assert (pauses, job.reason.code) == ([0, 2], "purchases_stopped")
 
 
 def test_a_node_that_turns_its_job_away_is_given_back():

@@ -3,6 +3,7 @@
 from fabric_schemas.config.cloud import Capacity
 from fabric_schemas.reasons.base import Reason
 from fabric_schemas.units import format_duration, format_time
+from fabric_schemas.unmet import Unmet
 
 USD_MICRO = 1_000_000
 
@@ -136,11 +137,14 @@ class StockOut(_AboutMachines):
     code = "stock_out"
     retry_ms: int
     retry_every_ms: int
+    detail: str = ""
+    """In the provider's own words."""
 
     @property
     def message(self) -> str:
+        said = f" ({self.detail})" if self.detail else ""
         return (
-            f"the cloud is sold out of {self._kind}{self._count}; "
+            f"the cloud is sold out of {self._kind}{self._count}{said}; "
             f"the next try is at {_clock(self.retry_ms)}, then every {format_duration(self.retry_every_ms)}"
         )
 
@@ -168,6 +172,55 @@ class MachinesFailing(_AboutMachines):
         return (
             f"{self.failures} machines of type {self.type} in a row have failed ({self.detail}), so "
             f"purchases back off; the next try is at {_clock(self.retry_ms)}"
+        )
+
+
+class _AfterUselessMachines(_ProvisionerReason):
+    pool: str
+    types: tuple[str, ...]
+    """Of the useless machines."""
+    machines: int
+    fault: str
+    """Of the last."""
+
+    @property
+    def _history(self) -> str:
+        count, last = (f"{self.machines} machines", "the last: ") if self.machines > 1 else ("a machine", "")
+        return f"pool {self.pool} bought {count} in vain ({', '.join(self.types)}; {last}{self.fault})"
+
+
+class MachineOnTrial(_AfterUselessMachines):
+    code = "machine_on_trial"
+
+    @property
+    def message(self) -> str:
+        return f"{self._history}, so it buys one at a time until one works"
+
+
+class PurchasesStopped(_AfterUselessMachines):
+    code = "purchases_stopped"
+
+    @property
+    def message(self) -> str:
+        return (
+            f"{self._history}, so it buys no more for this job; an operator must mend that, and then change "
+            f"the pool's settings or run `fabctl capacity --resume {self.pool}`"
+        )
+
+
+class MachineMisfit(_ProvisionerReason):
+    code = "machine_misfit"
+    node: str
+    type: str
+    unmet: tuple[Unmet, ...]
+    deadline_ms: int
+
+    @property
+    def message(self) -> str:
+        lacks = " and ".join(each.message for each in self.unmet)
+        return (
+            f"node {self.node}, a {self.type}, has joined but {lacks}; "
+            f"it has until {_clock(self.deadline_ms)} to come right"
         )
 
 

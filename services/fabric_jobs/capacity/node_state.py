@@ -1,6 +1,6 @@
 """One node: the shape that it shares with its like, and what is free on it."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple, Self
@@ -29,13 +29,16 @@ class Tenancy(NamedTuple):
     ends_ms: int | None = None
     kept_for: frozenset[str] = frozenset()
     closed: bool = False
+    rent_check: Callable[[JobSpec, str | None, int], Unmet | None] | None = None
 
     def refusal(self, spec: JobSpec, job: str | None, now_ms: int) -> Unmet | None:
         if self.spot and not spec.preemptible:
             return _SPOT
         if self.ends_ms is not None and now_ms + spec.timeout_ms > self.ends_ms:
             return _LIFETIME
-        return RESERVED if self.kept_for and job not in self.kept_for else None
+        if self.kept_for:
+            return None if job in self.kept_for else RESERVED
+        return self.rent_check(spec, job, now_ms) if self.rent_check else None
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -35,21 +35,28 @@ class Packer:
         room: Slot,
         may_use_shape: Callable[[Shape], bool],
         may_use_node: Callable[[NodeState], bool],
+        rent_of: Callable[[NodeState], int] | None = None,
     ) -> Slot:
-        """The best slot for a replica that holds `room`, which wins any tie. It never holds more GPU."""
+        """The best slot for a replica that holds `room`, which wins any tie. It never holds more GPU.
+
+        Where nodes have a rent, the lowest decides first.
+        """
         terms = terms_of(claim)
         home = ledger.nodes[room.node].copy()
         home.take(claim, room, -1)
         nodes = {home.signature: home}
+        rents = {home.signature: rent_of(home) if rent_of else 0}
         for node in _others(ledger, terms, room, may_use_shape):
+            signature, rent = node.signature, rent_of(node) if rent_of else 0
             if (
-                node.signature not in nodes
+                (signature not in nodes or rent < rents[signature])
                 and is_eligible(claim, terms[node.shape], node)
                 and may_use_node(node)
             ):
-                nodes[node.signature] = node
+                nodes[signature], rents[signature] = node, rent
         verdicts = self._judge(terms, nodes)
-        best = min(nodes, key=lambda signature: verdicts[signature][0])
+        fitting = (signature for signature in nodes if verdicts[signature][1])
+        best = min(fitting, key=lambda each: (rents[each], verdicts[each][0]), default=home.signature)
         node, choice = nodes[best], verdicts[best][1]
         slot = slot_of(claim, node, choice) if choice else room
         return slot if slot.gpu_milli <= room.gpu_milli else room

@@ -10,6 +10,7 @@ from fabric_jobs.placement.fences import FenceRules
 from fabric_jobs.placement.packing import Packer
 from fabric_jobs.placement.slices import describe_slice
 from fabric_jobs.state import State
+from fabric_jobs.state.rent import LEAST_SAVING_USD_MICRO, rent_on
 from fabric_schemas.claim import Slot
 from fabric_schemas.config import Config
 from fabric_schemas.events import Entry, Event
@@ -91,30 +92,39 @@ class PlacementRules:
         spec, room = job.spec, job.slots[0]
         pools = (job.admission and job.admission.pools) or spec.pools
         account_of, reserved = self._accounts.of, state.reservations.nodes
-        account = account_of(state.ledger.nodes[room.node].shape)
+        account, machines = account_of(state.ledger.nodes[room.node].shape), state.machines
+        at_home = machines.on_node(room.node)
+
+        def rent_of(node: NodeState) -> int:
+            machine = machines.on_node(node.name)
+            return int(rent_on(state, machine, spec, now_ms) // LEAST_SAVING_USD_MICRO) if machine else 0
 
         def may_use_shape(shape: Shape) -> bool:
             return (not pools or shape.node.pool in pools) and account_of(shape) == account
 
         def may_use_node(node: NodeState) -> bool:
             barred = node.name in reserved or node.name in job.bad_nodes or node.refusal(spec, job.id, now_ms)
-            # Work on an idle bought machine would keep it from being given back.
-            return not barred and bool(node.holders or node.tenancy is None)
+            if barred or node.tenancy is None or at_home is None:
+                return not barred and node.tenancy is None
+            # Work on an idle bought machine keeps it from being given back, which only a lower rent is worth.
+            return bool(node.holders) or rent_of(node) < rent_of(state.ledger.nodes[room.node])
 
-        return self._packer.improve(state.ledger, spec.claim, room, may_use_shape, may_use_node)
+        return self._packer.improve(
+            state.ledger, spec.claim, room, may_use_shape, may_use_node, rent_of if at_home else None
+        )
 
 
 class _Accounts:
     """What admission knew of a job's room when it let the job in. A move must change none of it."""
 
     def __init__(self, config: Config) -> None:
-        self._pools = {pool.name: (pool.on_demand, pool.work, bool(pool.grow)) for pool in config.pools}
+        self._pools = {pool.name: (pool.on_demand, pool.work) for pool in config.pools}
         holders = (*config.teams.values(), *config.departments.values())
         self._by_model = any(holder.guaranteed.models or holder.limit.models for holder in holders)
 
     def of(self, shape: Shape) -> object:
         models = self._by_model and {gpu.model for gpu in shape.node.gpus}
-        return self._pools.get(shape.node.pool, (False, "any", False)), models
+        return self._pools.get(shape.node.pool, (False, "any")), models
 
 
 def _run(state: State, job: Job, slots: tuple[Slot, ...]) -> list[Event]:

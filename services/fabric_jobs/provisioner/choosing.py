@@ -1,5 +1,6 @@
 """One batch of demand, turned into machines: those on their way, then the cheapest that may be bought."""
 
+import math
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
@@ -8,11 +9,13 @@ from dataclasses import dataclass, field
 from fabric_jobs.capacity.needs import Bin, Need
 from fabric_jobs.capacity.offers import Offer
 from fabric_jobs.capacity.topology import is_spread
+from fabric_jobs.provisioner.caution import Caution
 from fabric_jobs.provisioner.packing import cheapest
-from fabric_jobs.provisioner.progress import machines_of, missing_replicas
+from fabric_jobs.provisioner.progress import machines_of, misfit, missing_replicas
 from fabric_jobs.state import State
 from fabric_jobs.state.machines import Machine
 from fabric_jobs.state.purchases import holds_work, is_promised
+from fabric_jobs.state.rent import is_wasteful, rent_alone, rent_micro
 from fabric_schemas.config.pools import HOST
 from fabric_schemas.events import Event
 from fabric_schemas.events.machines import MachineRequested, MachineRetiring, MachinesAssigned
@@ -37,9 +40,10 @@ class Choice:
         self._state, self._now_ms = state, now_ms
         machines = state.machines
         self.budget = machines.budget()
+        self.caution = Caution(state, now_ms)
         self.on_sale = [
             offer
-            for offer in machines.supply.offers.values()
+            for offer in sorted(machines.supply.offers.values(), key=self.caution.strikes_against)
             if offer.is_on_sale(now_ms) and not machines.setback(offer.key, now_ms)
         ]
         self.retired: dict[str, MachineRetiring] = {}
@@ -49,6 +53,12 @@ class Choice:
         self._unaffordable: set[Need] = set()
         self._without_ride: set[Need] = set()
         self._hopeless_gangs: set[Need] = set()
+        self._rents_alone: dict[Need, float] = {}
+        self._longest_ms = {
+            name: max((state.jobs[job].spec.timeout_ms for job in each.kept_for), default=0)
+            for name, each in machines.live.items()
+        }
+        """By machine, the longest timeout of the jobs that are planned on it."""
         self._coming = {
             each.name: planned
             for each in machines.live.values()
@@ -73,7 +83,8 @@ class Choice:
             spec.pools,
         )
         if (key, pools) not in self._needs:
-            self._needs[key, pools] = self._state.machines.supply.need_of(spec, self._now_ms, pools)
+            need = self._state.machines.supply.need_of(spec, self._now_ms, pools)
+            self._needs[key, pools] = self.caution.narrowed(need, spec)
         return self._needs[key, pools]
 
     def serve(self, jobs: Sequence[Job]) -> Iterable[Job]:
@@ -101,6 +112,7 @@ class Choice:
         self._coming[name] = planned
         self._without_ride.clear()
         self.budget.charge(offer.charges)
+        self.caution.note_purchase(offer)
         return name
 
     def retire(self, machine: Machine, reason: Reason) -> None:
@@ -150,6 +162,7 @@ class Choice:
         self._plans[job.id] = machines
         for name in machines:
             self.idle.pop(name, None)
+            self._longest_ms[name] = max(self._longest_ms.get(name, 0), job.spec.timeout_ms)
             if name in self._purchases:
                 self._purchases[name].jobs[job.id] = None
 
@@ -174,14 +187,46 @@ class Choice:
     def _ride_along(self, job: Job) -> bool:
         need = self.need_of(job)
         coming = () if need in self._without_ride else self._coming.items()
-        name = next((name for name, planned in coming if planned.add(need)), None)
+        fitting = (name for name, planned in coming if self._may_ride(job, name) and planned.add(need))
+        name = next(fitting, None)
         if name:
             self._assign(job, [name])
         else:
             self._without_ride.add(need)
         return name is not None
 
+    def _may_ride(self, job: Job, machine: str) -> bool:
+        """One that no job is planned on has been paid for, or is for the pool's minimum."""
+        longest_ms = self._longest_ms.get(machine)
+        return not longest_ms or not self._would_waste(self._coming[machine].offer, [job], longest_ms)
+
+    def _would_waste(self, offer: Offer, jobs: Sequence[Job], others_ms: int) -> bool:
+        """Whether these jobs, the longest first, would keep a machine that the others had done with."""
+        longer_ms = jobs[0].spec.timeout_ms - others_ms
+        return longer_ms > 0 and is_wasteful(
+            rent_micro(offer.cost, longer_ms), sum(map(self._rent_alone, jobs))
+        )
+
+    def _rent_alone(self, job: Job) -> float:
+        need, supply = self.need_of(job), self._state.machines.supply
+        if need not in self._rents_alone:
+            rents = (
+                rent_alone(supply, each, job.spec.timeout_ms)
+                for each in self.on_sale
+                if each in need.per_machine
+            )
+            self._rents_alone[need] = min(rents, default=math.inf)
+        return self._rents_alone[need]
+
+    def _outlasting(self, offer: Offer, jobs: Sequence[Job]) -> list[Job]:
+        """Those that are better off on machines of their own."""
+        jobs = sorted(jobs, key=lambda job: -job.spec.timeout_ms)
+        groups = ((jobs[:count], jobs[count].spec.timeout_ms) for count in range(1, len(jobs)))
+        return next((group for group, others_ms in groups if self._would_waste(offer, group, others_ms)), [])
+
     def _is_affordable(self, need: Need) -> bool:
+        if self.caution.awaits_trial(need):
+            return False
         if need not in self._unaffordable:
             if any(offer in need.per_machine and self.budget.allows(offer.charges) for offer in self.on_sale):
                 return True
@@ -192,13 +237,31 @@ class Choice:
         return cheapest(Counter(map(self.need_of, jobs)), self.on_sale, self.budget) if jobs else []
 
     def _buy_for(self, jobs: Sequence[Job], bins: Sequence[Bin]) -> None:
-        places: dict[Need, list[str]] = defaultdict(list)
-        for planned in bins:
-            name = self.buy(planned)
-            for need in planned.held.elements():
-                places[need].append(name)
+        waiting: dict[Need, list[Job]] = defaultdict(list)
         for job in jobs:
-            self._assign(job, [places[self.need_of(job)].pop(0)])
+            waiting[self.need_of(job)].append(job)
+        loads = [(planned, [waiting[need].pop(0) for need in planned.held.elements()]) for planned in bins]
+        if apart := [job for planned, load in loads for job in self._outlasting(planned.offer, load)]:
+            ids = {job.id for job in apart}
+            groups = [job for job in jobs if job.id not in ids], apart
+            if self._fit_the_budget(groups):
+                for group in groups:
+                    self._buy_for(group, self._pack(group) or [])
+                return
+        for planned, load in loads:
+            if self.caution.permits(planned):
+                name = self.buy(planned)
+                for job in load:
+                    self._assign(job, [name])
+
+    def _fit_the_budget(self, groups: Iterable[Sequence[Job]]) -> bool:
+        budget = self.budget.copy()
+        for group in groups:
+            if (bins := cheapest(Counter(map(self.need_of, group)), self.on_sale, budget)) is None:
+                return False
+            for planned in bins:
+                budget.charge(planned.offer.charges)
+        return True
 
     def _serve_gang(self, job: Job) -> bool:
         """A gang stays in one pool and zone, on one GPU model. What it has already is kept if it can be."""
@@ -208,7 +271,7 @@ class Choice:
         offers = self._state.machines.supply.offers
         home = _site(offers[own[0].key]) if own and own[0].key in offers else None
         options = []
-        for site in dict.fromkeys(map(_site, need.per_machine)):
+        for site in dict.fromkeys(map(_site, sorted(need.per_machine, key=self.caution.strikes_against))):
             replicas = missing_replicas(self._state, job) if site == home else job.spec.replicas
             spare = self._spare_for(job, site, replicas, own if site == home else ())
             left = replicas - sum(spare.values())
@@ -221,6 +284,12 @@ class Choice:
             return False
         moves, _, spare, bins = min(options, key=lambda option: option[:2])
         plan = [] if moves else list(self._state.machines.plans[job.id])
+        if trial := next(filter(self.caution.is_in_doubt, bins), None):
+            if not self.caution.permits(trial):
+                return False
+            if len(bins) > 1:
+                self._assign(job, plan + self._buy_together([trial]))
+                return True
         for name, replicas in spare.items():
             if name in self._coming:
                 self._coming[name].add(need, replicas)
@@ -237,7 +306,10 @@ class Choice:
         candidates = {
             name: Bin(offers[each.key])
             for name, each in self.idle.items()
-            if each.key in offers and each.is_usable and (each.ends_ms is None or until_ms <= each.ends_ms)
+            if each.key in offers
+            and each.is_usable
+            and (each.ends_ms is None or until_ms <= each.ends_ms)
+            and not misfit(self._state, each, job)
         }
         candidates |= self._coming
         for machine in kept if is_spread(job.spec) else ():

@@ -27,7 +27,12 @@ class Obstacle:
             self._counts, key=lambda offer: (bool(offer.key.reservation), offer.cost * self._counts[offer])
         )
         self.limit: Limit | None = None
-        self.reason = self._setback() or self._bound() or self._none_fits()
+        self.reason = (
+            choice.caution.reason(choice.need_of(job))
+            or self._setback()
+            or self._bound()
+            or self._none_fits()
+        )
 
     def machines_in_the_way(self, *, busy_too: bool) -> list[Machine]:
         """Those of no use to the job whose release would let its machines be bought, the idle first."""

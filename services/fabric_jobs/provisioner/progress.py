@@ -5,7 +5,9 @@ from typing import Any
 from fabric_jobs.capacity.offers import OfferKey
 from fabric_jobs.provisioner.agenda import Verdict, earliest
 from fabric_jobs.state import State
+from fabric_jobs.state.lessons import in_words, lacks
 from fabric_jobs.state.machines import Machine, Setback
+from fabric_jobs.state.outcomes import ask_of
 from fabric_jobs.state.purchases import holds_work
 from fabric_schemas.events import Event
 from fabric_schemas.events.jobs import Waiting
@@ -13,6 +15,7 @@ from fabric_schemas.events.machines import MachineReleasing, MachinesAssigned
 from fabric_schemas.reasons import Reason
 from fabric_schemas.reasons import provisioner as reasons
 from fabric_schemas.records import Job, Stage
+from fabric_schemas.unmet import Unmet
 
 _REFUSED = (reasons.StockOut, reasons.ProviderRefused)
 
@@ -25,11 +28,21 @@ def missing_replicas(state: State, job: Job) -> int:
     return job.spec.replicas - len(state.machines.plans.get(job.id, ()))
 
 
+def misfit(state: State, machine: Machine, job: Job) -> list[Unmet]:
+    """What keeps the job off a machine that has joined."""
+    node = state.ledger.nodes.get(machine.node or "")
+    return lacks(state, node, ask_of(job.spec)) if node and machine.is_usable else []
+
+
 def judge_job(state: State, now_ms: int, name: str) -> Verdict:
     job = state.in_stage[Stage.NEEDS_MACHINES].get(name)
     if job is None:
         return Verdict()
     machines, complete = machines_of(state, job), not missing_replicas(state, job)
+    if _turned_out_too_small(state, job, machines, now_ms):
+        return Verdict([MachinesAssigned(job=job.id, machines=())])
+    if misfits := [machine for machine in machines if misfit(state, machine, job)]:
+        return _await_misfits(state, job, misfits, now_ms, complete=complete)
     if complete and all(machine.is_usable for machine in machines):
         return _await_admission(state, job, machines, now_ms)
     deadline_ms = _gather_deadline(state, job, machines, complete)
@@ -45,7 +58,8 @@ def setback_reason(state: State, job: Job, key: OfferKey, setback: Setback, miss
     """`missing` is the number of machines that the job still lacks."""
     about = _about(key, machines_of(state, job), missing) | {"retry_ms": setback.until_ms}
     if setback.cause == "stock_out":
-        return reasons.StockOut(**about, retry_every_ms=state.config.cloud.stock_out_memory_ms)
+        memory_ms = state.config.cloud.stock_out_memory_ms
+        return reasons.StockOut(**about, retry_every_ms=memory_ms, detail=setback.detail)
     if setback.cause is None:
         return reasons.MachinesFailing(**about, failures=setback.times, detail=setback.detail)
     return reasons.ProviderRefused(**about, detail=setback.detail)
@@ -123,18 +137,40 @@ def _give_back(state: State, job: Job, machines: list[Machine]) -> list[Event]:
     return [MachinesAssigned(job=job.id, machines=()), *_releases(state, job, machines, reason)]
 
 
-def _await_admission(state: State, job: Job, machines: list[Machine], now_ms: int) -> Verdict:
-    """Admission finds the room at once, unless the nodes are not what was expected."""
-    offers, usable = state.machines.supply.offers, state.machines.supply.need_of(job.spec, now_ms).per_machine
-    if any(each.key in offers and offers[each.key] not in usable for each in machines):
-        return Verdict([MachinesAssigned(job=job.id, machines=())])
+def _turned_out_too_small(state: State, job: Job, machines: list[Machine], now_ms: int) -> bool:
+    supply = state.machines.supply
+    joined = {supply.offers[each.key] for each in machines if each.is_usable and each.key in supply.offers}
+    return bool(joined) and not joined <= supply.need_of(job.spec, now_ms).per_machine.keys()
+
+
+def _await_misfits(state: State, job: Job, misfits: list[Machine], now_ms: int, *, complete: bool) -> Verdict:
+    """A node's daemons may yet lift a taint, or add a label or a device. After that it is replaced."""
     timeout_ms = state.config.cloud.join_timeout_ms
-    ready_ms = max(each.ready_ms or now_ms for each in machines)
-    deadline_ms = max(ready_ms, state.machines.planned_ms[job.id]) + timeout_ms
-    if now_ms < deadline_ms:
-        return Verdict(again_ms=deadline_ms)
+    first = min(misfits, key=lambda each: each.ready_ms or now_ms)
+    deadline_ms, lacking = (first.ready_ms or now_ms) + timeout_ms, tuple(misfit(state, first, job))
+    if deadline_ms <= now_ms:
+        rest = tuple(name for name in state.machines.plans[job.id] if name != first.name)
+        fault = f"job {job.id} found no room on it (it {in_words(lacking)})"
+        # One of the pool's minimum would only be bought again, and may serve other jobs.
+        unwanted = [first] if first.order.jobs else []
+        releases = _releases(state, job, unwanted, reasons.MachineFaulty(fault=fault, waited_ms=timeout_ms))
+        return Verdict([MachinesAssigned(job=job.id, machines=rest), *releases])
+    reason = reasons.MachineMisfit(
+        node=str(first.node), type=first.key.type, unmet=lacking, deadline_ms=deadline_ms
+    )
+    if complete and reason != job.reason:
+        return Verdict([Waiting(job=job.id, reason=reason)])
+    return Verdict(again_ms=deadline_ms)
+
+
+def _await_admission(state: State, job: Job, machines: list[Machine], now_ms: int) -> Verdict:
+    """Admission finds the room at once, unless something that no node shows is in the way."""
+    due_ms = state.machines.admission_due_ms(job.id, job.spec.replicas)
+    if due_ms is None or now_ms < due_ms:
+        return Verdict(again_ms=due_ms)
     fault = reasons.MachineFaulty(
-        fault="the job that it was bought for found no room on it", waited_ms=timeout_ms
+        fault="the job that it was bought for found no room on it",
+        waited_ms=state.config.cloud.join_timeout_ms,
     )
     return Verdict([MachinesAssigned(job=job.id, machines=()), *_releases(state, job, machines, fault)])
 

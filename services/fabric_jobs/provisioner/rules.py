@@ -9,7 +9,7 @@ from fabric_jobs.provisioner.agenda import Agenda, earliest
 from fabric_jobs.provisioner.choosing import Choice
 from fabric_jobs.provisioner.obstacles import Obstacle
 from fabric_jobs.provisioner.progress import judge_job, missing_replicas
-from fabric_jobs.provisioner.upkeep import Upkeep, staying
+from fabric_jobs.provisioner.upkeep import Upkeep
 from fabric_jobs.state import State
 from fabric_schemas.events import Entry, Event
 from fabric_schemas.events.control import ConfigApplied
@@ -81,14 +81,15 @@ class _Batch:
 
     @property
     def again_ms(self) -> int | None:
-        """When an offer may come on sale, go off it, or a job's patience end."""
+        """When an offer may come on sale, go off it, a machine's trial end, or a job's patience."""
         if not self.unserved:
             return None
-        machines, reservations = self._state.machines, self._state.config.cloud.reservations
+        machines, cloud = self._state.machines, self._state.config.cloud
         times = (
             *self._times,
             *(each.until_ms for each in (*machines.refusals.values(), *machines.faults.values())),
-            *(time_ms for each in reservations for time_ms in (each.starts_ms, each.ends_ms)),
+            *(each.ready_ms + cloud.join_timeout_ms for each in machines.live.values() if each.ready_ms),
+            *(time_ms for each in cloud.reservations for time_ms in (each.starts_ms, each.ends_ms)),
         )
         return earliest(*(each for each in times if each is not None and each > self._now_ms))
 
@@ -130,15 +131,19 @@ class _Batch:
         )
 
     def _keep_minimums(self) -> None:
-        choice, counts = self._choice, staying(self._state)
+        choice, counts = self._choice, self._state.machines.staying()
         for pool, growth in self._state.machines.supply.growth.items():
             offers = sorted(
-                (offer for offer in choice.on_sale if offer.key.pool == pool),
+                (
+                    offer
+                    for offer in choice.on_sale
+                    if offer.key.pool == pool and choice.caution.permits_spare(offer)
+                ),
                 key=lambda offer: (offer.key.capacity in ("spot", "flex_start"), offer.cost),
             )
             for _ in range(growth.min_machines - counts[pool] - choice.bought_for(pool)):
                 offer = next((offer for offer in offers if choice.budget.allows(offer.charges)), None)
-                if offer is None:
+                if offer is None or not choice.caution.permits_spare(offer):
                     self.unserved = True
                     break
                 choice.buy(Bin(offer))

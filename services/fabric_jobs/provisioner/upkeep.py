@@ -95,9 +95,4 @@ class Upkeep:
 
     @cached_property
     def _staying(self) -> Counter[str]:
-        return staying(self._state)
-
-
-def staying(state: State) -> Counter[str]:
-    """By pool, the machines that count towards its minimum."""
-    return Counter(each.order.pool for each in state.machines.live.values() if not each.is_leaving)
+        return self._state.machines.staying().copy()

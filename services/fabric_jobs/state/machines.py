@@ -8,6 +8,7 @@ from typing import NamedTuple
 from fabric_jobs.capacity.limits import Budget, Charges, charges_of
 from fabric_jobs.capacity.offers import OfferKey
 from fabric_jobs.capacity.supply import Measurement, Supply, machines_for
+from fabric_jobs.state.outcomes import Outcome, Outcomes
 from fabric_schemas.config import Config
 from fabric_schemas.events import Entry
 from fabric_schemas.events.machines import MachineRequested, RefusalCause
@@ -67,6 +68,9 @@ class Machine:
             return self.launched_ms + self.order.lease_ms
         return self.order.ends_ms
 
+    def outcome(self, fault: str = "") -> Outcome:
+        return Outcome(self.name, self.key, self.requested_ms, fault=fault)
+
 
 class Setback(NamedTuple):
     """Why an offer is left alone for a while."""
@@ -109,6 +113,7 @@ class Machines:
         self.faults: dict[tuple[str, str], Setback] = {}
         """By pool and type."""
         self.measured: dict[tuple[str, str], Measurement] = {}
+        self.outcomes = Outcomes()
         self.ever_requested = 0
         self.busy: Counter[str] = Counter()
         """By pool, the machines that hold a run."""
@@ -119,6 +124,8 @@ class Machines:
         self.demands: dict[str, Demand] = {}
         self._demand_milli: Counter[tuple[str, str]] = Counter()
         self._touched = Touched(0, {}, {})
+        self._staying: Counter[str] | None = None
+        self._budget_of_settled: Budget | None = None
 
     def on_node(self, node: str) -> Machine | None:
         return self.on_nodes.get(node)
@@ -184,6 +191,19 @@ class Machines:
         """A machine counts from its request until it is gone."""
         return Budget(self.supply.limits, map(self.charges, self.live.values()))
 
+    def budget_of_settled(self) -> Budget:
+        """Without the machines that jobs wait for, which such a job must not find in its own way. Shared."""
+        if self._budget_of_settled is None:
+            settled = (each for each in self.live.values() if each.ready_ms is not None and not each.kept_for)
+            self._budget_of_settled = Budget(self.supply.limits, map(self.charges, settled))
+        return self._budget_of_settled
+
+    def staying(self) -> Counter[str]:
+        """By pool, the machines that count towards its minimum. Shared."""
+        if self._staying is None:
+            self._staying = Counter(each.order.pool for each in self.live.values() if not each.is_leaving)
+        return self._staying
+
     def setback(self, key: OfferKey, now_ms: int) -> Setback | None:
         """What keeps the offer from being tried now."""
         found = (self.refusals.get(key), self.faults.get((key.pool, key.type)))
@@ -196,6 +216,30 @@ class Machines:
         before = self.faults[key].times if key in self.faults else 0
         pause_ms = min(FIRST_BACK_OFF_MS << min(before - 1, 10), LONGEST_BACK_OFF_MS) if before else 0
         self.faults[key] = Setback(None, detail, before + 1, now_ms + pause_ms)
+        if machine.ready_ms is None:
+            self.outcomes.record(machine.outcome(detail))
+
+    def admission_due_ms(self, job: str, replicas: int) -> int | None:
+        """By when a job should have been admitted to its machines, once they are all ready."""
+        plan = [self.live[name] for name in self.plans.get(job, ())]
+        if len(plan) < replicas or not all(each.is_usable and each.ready_ms is not None for each in plan):
+            return None
+        since_ms = max(self.planned_ms[job], *(each.ready_ms or 0 for each in plan))
+        return since_ms + self.supply.config.cloud.join_timeout_ms
+
+    def note_refusal(self, machine: Machine, cause: RefusalCause, detail: str, now_ms: int) -> None:
+        """The memory of earlier refusals stands still while the cloud thinks.
+
+        Otherwise a slow cloud would be asked for the first two offers in turn, and never for the third.
+        """
+        memory_ms, asked_ms = self.supply.config.cloud.stock_out_memory_ms, machine.requested_ms
+        for key, each in self.refusals.items():
+            if key.pool == machine.order.pool and each.until_ms - memory_ms <= asked_ms < each.until_ms:
+                self.refusals[key] = each._replace(until_ms=each.until_ms + now_ms - asked_ms)
+        before = self.refusals.get(machine.key)
+        self.refusals[machine.key] = Setback(
+            cause, detail, before.times + 1 if before else 1, now_ms + memory_ms
+        )
 
     def count_demand(self, job: str, spec: JobSpec, pools: Collection[str], now_ms: int) -> None:
         self.drop_demand(job)
@@ -214,6 +258,7 @@ class Machines:
     def touch(self, entry: Entry, machines: Iterable[Machine] = (), jobs: Iterable[str] = ()) -> None:
         """Note a change. One to a machine concerns the jobs that it is kept for."""
         self.version += 1
+        self._staying = self._budget_of_settled = None
         if self._touched.sequence != entry.sequence:
             self._touched = Touched(entry.sequence, {}, {})
         self._touched.jobs.update(dict.fromkeys(jobs))

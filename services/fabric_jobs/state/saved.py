@@ -4,7 +4,7 @@ These names are a format, which the next release must read: add fields with defa
 """
 
 from collections import Counter, deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pydantic import TypeAdapter
@@ -12,11 +12,13 @@ from pydantic import TypeAdapter
 from fabric_jobs.capacity.ledger import Tenancy
 from fabric_jobs.capacity.offers import OfferKey
 from fabric_jobs.capacity.supply import Measurement, Supply
+from fabric_jobs.state.effects import machines as machine_effects
 from fabric_jobs.state.effects import usage as usage_effects
 from fabric_jobs.state.fences import Fences
 from fabric_jobs.state.history import ERRORS_KEPT, Score
 from fabric_jobs.state.machines import Demand, Machine, Setback
 from fabric_jobs.state.mix import kind_of
+from fabric_jobs.state.outcomes import Outcome
 from fabric_jobs.state.projections import Scope
 from fabric_jobs.state.recent import RecentEndings, RecentIds
 from fabric_jobs.state.tables import Lease, Tables
@@ -59,6 +61,8 @@ class _Queue:
     busy: dict[str, int]
     run_deadlines: dict[str, dict[str, int]]
     demands: dict[str, Demand]
+    outcomes: list[Outcome] = field(default_factory=list)
+    resumed_ms: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass
@@ -87,7 +91,7 @@ class _Saved:
     fleet_events: RecentIds
     nodes: list[_Report]
     cordons: dict[str, NodeCordoned]
-    tenancies: dict[str, Tenancy]
+    tenancies: dict[str, tuple[bool, int | None, frozenset[str], bool]]
     fenced: set[str]
     holders: list[str]
     fences: Fences
@@ -112,7 +116,7 @@ def save_tables(state: Tables) -> bytes:
         fleet_events=state.fleet_events,
         nodes=[_Report(each.node, each.ready, each.outside) for each in ledger.nodes.values()],
         cordons=ledger.cordons,
-        tenancies=ledger.tenancies,
+        tenancies={name: each[:4] for name, each in ledger.tenancies.items()},
         fenced=ledger.fenced,
         holders=list(ledger.holdings),
         fences=state.fences,
@@ -140,7 +144,8 @@ def restore_tables(state: Tables, tables: bytes, jobs: list[Job]) -> None:
             job.accepted.model_fields_set.clear()  # as the fold does, to save memory
     for stage, ids in saved.in_stage:
         state.in_stage[stage].update((each, state.jobs[each]) for each in ids)
-    ledger.cordons, ledger.tenancies, ledger.fenced = saved.cordons, saved.tenancies, saved.fenced
+    ledger.cordons, ledger.fenced = saved.cordons, saved.fenced
+    ledger.tenancies = {name: Tenancy(*each) for name, each in saved.tenancies.items()}
     for report in saved.nodes:
         ledger.report(*report)
     for job in map(state.jobs.__getitem__, saved.holders):
@@ -171,6 +176,8 @@ def _save_queue(state: Tables) -> _Queue:
         busy=dict(machines.busy),
         run_deadlines=machines.run_deadlines,
         demands=machines.demands,
+        outcomes=list(machines.outcomes),
+        resumed_ms=machines.outcomes.resumed_ms,
     )
 
 
@@ -189,6 +196,11 @@ def _restore_queue(state: Tables, saved: _Queue) -> None:
     machines.supply = Supply(state.config, machines.measured)
     for job, demand in saved.demands.items():
         machines.add_demand(job, demand)
+    machines.outcomes.resumed_ms = saved.resumed_ms
+    for outcome in saved.outcomes:
+        machines.outcomes.record(outcome)
+    for machine in live.values():
+        machine_effects.tell_ledger(state, machine)
 
 
 def _save_policy(state: Tables) -> _Policy:

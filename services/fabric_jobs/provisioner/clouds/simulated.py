@@ -107,7 +107,7 @@ class _Round:
             return Verdict([MachineLaunched(machine=each.name) for each in asked])
         if queued:
             return Verdict(again_ms=self._now_ms + MINUTE_MS)
-        return Verdict([MachineRefused(machine=machine.name, cause="stock_out", detail="no capacity")])
+        return Verdict([MachineRefused(machine=machine.name, cause="stock_out")])
 
     def _running_with(self, asked: list[Machine]) -> list[Machine]:
         launched = (each for each in self._state.machines.live.values() if each.launched_ms is not None)

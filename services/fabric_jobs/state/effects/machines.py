@@ -2,8 +2,11 @@
 
 from fabric_jobs.capacity.node_state import NodeState, Tenancy
 from fabric_jobs.capacity.supply import Measurement, Supply
-from fabric_jobs.state.machines import Machine, Machines, Setback
+from fabric_jobs.state.machines import Machine, Machines
+from fabric_jobs.state.outcomes import ask_of
+from fabric_jobs.state.rent import RentCheck
 from fabric_jobs.state.tables import Tables
+from fabric_schemas.config import Config
 from fabric_schemas.events import Entry, JobEvent, jobs, runs
 from fabric_schemas.events.control import ConfigApplied
 from fabric_schemas.events.machines import (
@@ -19,14 +22,28 @@ from fabric_schemas.events.machines import (
     MachinesAssigned,
 )
 from fabric_schemas.events.nodes import NodeRemoved, NodeReported
-from fabric_schemas.reasons.provisioner import MachineFaulty
+from fabric_schemas.node import OutsideUse
+from fabric_schemas.reasons.provisioner import MachineFaulty, PurchasesStopped
 from fabric_schemas.records import Job, Stage
 
 
 def configure(state: Tables, event: ConfigApplied, entry: Entry) -> None:
     machines = state.machines
-    machines.supply = Supply(event.config, machines.measured)
+    before, machines.supply = machines.supply, Supply(event.config, machines.measured)
+    for pool in before.growth:
+        if _terms_of(before.config, pool) != _terms_of(event.config, pool):
+            machines.outcomes.start_afresh(pool, entry.time_ms)
     machines.touch(entry, machines.live.values(), state.in_stage[Stage.NEEDS_MACHINES])
+
+
+def _terms_of(config: Config, pool: str) -> object:
+    """The parts of the operator's file in which a pool's fault could be mended."""
+    return (
+        [each for each in config.pools if each.name == pool],
+        config.cloud,
+        config.kubernetes,
+        config.topology,
+    )
 
 
 def request(state: Tables, event: MachineRequested, entry: Entry) -> None:
@@ -41,13 +58,26 @@ def assign(state: Tables, event: MachinesAssigned, entry: Entry) -> None:
     chosen = [machines.live[name] for name in event.machines]
     tops_up = not set(event.machines).isdisjoint(machines.plans.get(event.job, ()))
     since_ms = machines.planned_ms[event.job] if tops_up else entry.time_ms
+    if not event.machines:
+        _note_turned_away(state, state.jobs[event.job], entry)
     _drop_plan(state, event.job, entry)
     if event.machines:
         machines.plans[event.job], machines.planned_ms[event.job] = event.machines, since_ms
     for machine in chosen:
         machine.kept_for[event.job] = None
-        _tell_ledger(state, machine)
+        tell_ledger(state, machine)
     machines.touch(entry, chosen, [event.job])
+
+
+def _note_turned_away(state: Tables, job: Job, entry: Entry) -> None:
+    machines = state.machines
+    due_ms = machines.admission_due_ms(job.id, job.spec.replicas)
+    if due_ms is not None and due_ms <= entry.time_ms:
+        for name in dict.fromkeys(machines.plans[job.id]):
+            if outcome := machines.outcomes.of(machines.live[name].key, name):
+                machines.outcomes.record(
+                    outcome._replace(turned_away=(*outcome.turned_away, ask_of(job.spec)))
+                )
 
 
 def launch(state: Tables, event: MachineLaunched, entry: Entry) -> None:
@@ -64,11 +94,7 @@ def _mark_launched(machines: Machines, machine: Machine, entry: Entry) -> None:
 def refuse(state: Tables, event: MachineRefused, entry: Entry) -> None:
     machines = state.machines
     machine = machines.live[event.machine]
-    before = machines.refusals.get(machine.key)
-    until_ms = entry.time_ms + state.config.cloud.stock_out_memory_ms
-    machines.refusals[machine.key] = Setback(
-        event.cause, event.detail, before.times + 1 if before else 1, until_ms
-    )
+    machines.note_refusal(machine, event.cause, event.detail, entry.time_ms)
     machines.refused.update(dict.fromkeys(machine.kept_for, machine.key))
     _close(state, machine, entry)
     del machines.live[machine.name]
@@ -85,6 +111,8 @@ def become_ready(state: Tables, event: MachineReady, entry: Entry) -> None:
 def interrupt(state: Tables, event: MachineInterrupted, entry: Entry) -> None:
     machine = state.machines.live[event.machine]
     machine.interrupted_ms = entry.time_ms
+    if not machine.is_usable:  # its node went before the notice came
+        state.machines.outcomes.forget(machine.key, machine.name)
     _close(state, machine, entry)
 
 
@@ -119,15 +147,14 @@ def _close(state: Tables, machine: Machine, entry: Entry) -> None:
     for job in machine.kept_for:
         machines.plans[job] = tuple(name for name in machines.plans[job] if name != machine.name)
     machine.kept_for.clear()
-    _tell_ledger(state, machine)
+    tell_ledger(state, machine)
 
 
-def _tell_ledger(state: Tables, machine: Machine) -> None:
+def tell_ledger(state: Tables, machine: Machine) -> None:
     if machine.node in state.ledger.nodes:
         closed = machine.is_leaving or machine.name not in state.machines.live
-        tenancy = Tenancy(
-            machine.order.capacity == "spot", machine.ends_ms, frozenset(machine.kept_for), closed
-        )
+        spot, rent_check = machine.order.capacity == "spot", RentCheck(machine.name, state)
+        tenancy = Tenancy(spot, machine.ends_ms, frozenset(machine.kept_for), closed, rent_check)
         state.ledger.set_tenancy(machine.node, tenancy)
 
 
@@ -144,14 +171,44 @@ def follow_node(state: Tables, event: NodeReported, entry: Entry) -> None:
     if machine.launched_ms is None:
         _mark_launched(machines, machine, entry)
     machine.node, machines.on_nodes[node.name] = node.name, machine
-    _tell_ledger(state, machine)
+    tell_ledger(state, machine)
     if event.ready and sum(gpu.healthy for gpu in node.gpus) >= machine.order.type.gpus:
         if machine.ready_ms is None and not machine.is_usable:
             _measure(state, machine, state.ledger.nodes[node.name])
+        if not machine.is_usable or _is_new(state, machine, entry):
+            _note_joined(machines, machine, state.ledger.nodes[node.name], entry)
         machine.unusable_since_ms = None
-    elif machine.is_usable:
-        machine.unusable_since_ms = entry.time_ms
+    else:
+        _break_down(state, machine, entry)
     machines.touch(entry, [machine])
+
+
+def _is_new(state: Tables, machine: Machine, entry: Entry) -> bool:
+    """What happens to it later is its own affair, and says nothing of the machines to come."""
+    settled_ms = (machine.ready_ms or entry.time_ms) + state.config.cloud.join_timeout_ms
+    return entry.time_ms < settled_ms and not machine.is_leaving
+
+
+def _note_joined(machines: Machines, machine: Machine, joined: NodeState, entry: Entry) -> None:
+    node, outside = joined.node, joined.outside or OutsideUse()
+    room = {
+        "cpu_milli": node.cpu_milli - outside.cpu_milli,
+        "memory_bytes": node.memory_bytes - outside.memory_bytes,
+        "scratch_bytes": node.scratch_bytes - outside.scratch_bytes,
+    }
+    outcome = machines.outcomes.of(machine.key, machine.name) or machine.outcome()
+    joined_ms = machine.ready_ms or entry.time_ms
+    machines.outcomes.record(
+        outcome._replace(node=node.model_copy(update=room), fault="", joined_ms=joined_ms)
+    )
+
+
+def _break_down(state: Tables, machine: Machine, entry: Entry) -> None:
+    if machine.is_usable:
+        machine.unusable_since_ms = entry.time_ms
+        if _is_new(state, machine, entry):
+            outcome = machine.outcome("its node failed soon after it had joined")
+            state.machines.outcomes.record(outcome._replace(joined_ms=machine.ready_ms or entry.time_ms))
 
 
 def _measure(state: Tables, machine: Machine, joined: NodeState) -> None:
@@ -177,8 +234,7 @@ def _measure(state: Tables, machine: Machine, joined: NodeState) -> None:
 def lose_node(state: Tables, event: NodeRemoved, entry: Entry) -> None:
     state.ledger.set_tenancy(event.name, None)
     if machine := state.machines.on_node(event.name):
-        if machine.is_usable:
-            machine.unusable_since_ms = entry.time_ms
+        _break_down(state, machine, entry)
         state.machines.touch(entry, [machine])
 
 
@@ -195,6 +251,12 @@ def follow_wait(state: Tables, event: JobEvent, entry: Entry) -> None:
         _stop_waiting(state, job.id, entry)
 
 
+def follow_reason(state: Tables, event: jobs.Waiting, entry: Entry) -> None:
+    """A job that nothing is bought for must not take up its pool's maximum."""
+    if isinstance(event.reason, PurchasesStopped) and state.machines.drop_demand(event.job):
+        state.machines.touch(entry, jobs=[event.job])
+
+
 def _stop_waiting(state: Tables, job: str, entry: Entry) -> None:
     machines = state.machines
     _drop_plan(state, job, entry)
@@ -209,7 +271,7 @@ def _drop_plan(state: Tables, job: str, entry: Entry) -> None:
     for name in dict.fromkeys(machines.plans.pop(job, ())):
         machine = machines.live[name]
         del machine.kept_for[job]
-        _tell_ledger(state, machine)
+        tell_ledger(state, machine)
         machine.used_ms = max(machine.used_ms, entry.time_ms)
         machines.touch(entry, [machine])
 
@@ -229,6 +291,8 @@ def follow_start(state: Tables, event: runs.Placed, entry: Entry) -> None:
         machine.runs[job.id] = None
         machines.run_deadlines.setdefault(pool, {})[job.id] = entry.time_ms + job.spec.timeout_ms
         machines.faults.pop((pool, machine.order.type.name), None)
+        if (outcome := machines.outcomes.of(machine.key, machine.name)) and not outcome.has_run:
+            machines.outcomes.record(outcome._replace(has_run=True))
         machines.touch(entry, [machine])
 
 

@@ -49,6 +49,7 @@ _EFFECTS: dict[Scope, dict[Effect, tuple[type[Event], ...]]] = {
         machines.follow_node: (NodeReported,),
         machines.lose_node: (NodeRemoved,),
         machines.follow_wait: (jobs.Admitted, jobs.Abandoned, *_SETBACKS),
+        machines.follow_reason: (jobs.Waiting,),
         machines.follow_start: (runs.Placed,),
         machines.follow_exit: (runs.Exited,),
         machines.follow_results: (jobs.Published, jobs.PublicationAbandoned),
