@@ -98,7 +98,7 @@ class Choice:
                 yield from self._serve_singles(singles)
                 singles = []
             if is_gang:
-                yield from () if self._serve_gang(job) else (job,)
+                yield from () if self._state.boundary.attempt(job.id, self._serve_gang, job) else (job,)
             elif first_held_back:
                 yield from self._serve_singles([job])
             else:

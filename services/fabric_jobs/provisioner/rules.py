@@ -1,11 +1,11 @@
 """The provisioner's decisions: what to buy, what to tell the jobs that wait, and what to give back."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from fabric_jobs.capacity.needs import Bin, Need
 from fabric_jobs.capacity.tally import fits_when_idle
-from fabric_jobs.provisioner.agenda import Agenda, earliest
+from fabric_jobs.provisioner.agenda import Agenda, Verdict, earliest
 from fabric_jobs.provisioner.choosing import Choice
 from fabric_jobs.provisioner.obstacles import Obstacle
 from fabric_jobs.provisioner.progress import judge_job, missing_replicas
@@ -47,7 +47,7 @@ class ProvisionerRules:
     def decide(self, state: State, now_ms: int) -> Sequence[Event]:
         # Each step sees the effects of the one before, so one that has something to say ends the round.
         events = self._machines.review(now_ms, Upkeep(state, now_ms).judge)
-        events = events or self._jobs.review(now_ms, partial(judge_job, state, now_ms))
+        events = events or self._jobs.review(now_ms, partial(_judge_within_boundary, state, now_ms))
         if not events and self._batch_ms is not None and self._batch_ms <= now_ms:
             batch = _Batch(state, now_ms)
             events, self._unserved = batch.events, batch.unserved
@@ -57,6 +57,10 @@ class ProvisionerRules:
 
     def wake_at(self, state: State) -> int | None:
         return earliest(self._machines.next_ms, self._jobs.next_ms, self._batch_ms)
+
+
+def _judge_within_boundary(state: State, now_ms: int, job: str) -> Verdict:
+    return state.boundary.attempt(job, judge_job, state, now_ms, job) or Verdict()
 
 
 class _Batch:
@@ -69,10 +73,13 @@ class _Batch:
         self._times: list[int | None] = []
         self.unserved = False
         jobs = [job for job in state.in_stage[Stage.NEEDS_MACHINES].values() if missing_replicas(state, job)]
+        jobs = [job for job in jobs if state.boundary.attempt(job.id, choice.need_of, job)]
         classes = state.config.policy.classes
         jobs.sort(key=lambda job: -classes[job.priority].rank if job.priority in classes else 0)
         told = [
-            event for place, job in enumerate(choice.serve(jobs)) for event in self._held_back(job, place)
+            event
+            for place, job in enumerate(choice.serve(jobs))
+            if (event := state.boundary.attempt(job.id, self._held_back, job, place))
         ]
         # The minimum must not take headroom that a job waits for.
         if not any(obstacle.limit for obstacle in self._obstacles.values()):
@@ -93,7 +100,7 @@ class _Batch:
         )
         return earliest(*(each for each in times if each is not None and each > self._now_ms))
 
-    def _held_back(self, job: Job, place: int) -> Iterator[Event]:
+    def _held_back(self, job: Job, place: int) -> Event | None:
         state, choice, self.unserved = self._state, self._choice, True
         key = choice.need_of(job), missing_replicas(state, job)
         if key not in self._obstacles:
@@ -101,9 +108,10 @@ class _Batch:
             self._make_way(job, self._obstacles[key])
         reason = self._obstacles[key].reason
         if isinstance(reason, NoMachineFits) and self._was_misled(job):
-            yield Abandoned(job=job.id, reason=reason)
-        elif job.intervals[-1].code != reason.code or (place < JOBS_KEPT_CURRENT and job.reason != reason):
-            yield Waiting(job=job.id, reason=reason)
+            return Abandoned(job=job.id, reason=reason)
+        if job.intervals[-1].code != reason.code or (place < JOBS_KEPT_CURRENT and job.reason != reason):
+            return Waiting(job=job.id, reason=reason)
+        return None
 
     def _make_way(self, job: Job, obstacle: Obstacle) -> None:
         """Idle machines make way at once. Busy ones and newer jobs do when its patience ends."""
