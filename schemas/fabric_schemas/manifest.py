@@ -9,7 +9,7 @@ from fabric_schemas.model import Model
 MANIFEST_NAME = "manifest.json"
 
 MAX_OUTPUT_FILES = 1_000_000
-"""Of one job, folders included. A manifest is held in memory whole."""
+"""Of one run, folders included. A manifest is held in memory whole."""
 MAX_MANIFEST_BYTES = 2**30
 
 SkipReason = Literal[
@@ -21,7 +21,7 @@ _WHY_SKIPPED: dict[SkipReason, str] = {
     "unsafe_name": "its name is not UTF-8, or its path is too long or too deep",
     "unreadable": "a broken link, or not readable",
     "lost_with_node": "lost with its node",
-    "too_many_files": f"all past a job's first {MAX_OUTPUT_FILES:,} files; pack them, as with tar",
+    "too_many_files": f"all past a run's first {MAX_OUTPUT_FILES:,} files; pack them, as with tar",
 }
 
 

@@ -24,10 +24,7 @@ DAY_MS = 24 * HOUR_MS
 _LARGEST = 2**53 - 1
 _LONGEST_TEXT = 64
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_FIRST_TIME_MS, _LAST_TIME_MS = (
-    (moment.replace(tzinfo=UTC) - _EPOCH) // timedelta(milliseconds=1)
-    for moment in (datetime.min, datetime.max)
-)
+_LAST_TIME_MS = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // timedelta(milliseconds=1)
 
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)"
 _AMOUNT = re.compile(rf"\+?({_NUMBER})\s*([A-Za-z]*)")
@@ -175,7 +172,7 @@ def format_time(time_ms: int) -> str:
 
     The end of a very long timeout lies past the year 9999, which is as far as RFC 3339 goes.
     """
-    moment = _EPOCH + timedelta(milliseconds=min(max(time_ms, _FIRST_TIME_MS), _LAST_TIME_MS))
+    moment = _EPOCH + timedelta(milliseconds=min(max(time_ms, 0), _LAST_TIME_MS))
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 

@@ -17,7 +17,7 @@ from fabric_schemas.files.fields import Count, Line, Section, Text, Word, listed
 from fabric_schemas.files.resources import Positive, Resources, Runtime, Topology
 from fabric_schemas.files.validation import validate
 from fabric_schemas.model import empty_mapping
-from fabric_schemas.units import KIB, Duration, Timestamp, format_bytes
+from fabric_schemas.units import KIB, MIB, Duration, Timestamp, format_bytes
 
 MAX_REPLICAS = 4096
 MAX_RETRIES = 100
@@ -26,8 +26,9 @@ MAX_STRING_BYTES = 128 * KIB - 1
 """Linux starts no process with a longer argument, or NAME=value."""
 MAX_STRINGS_BYTES = 1920 * KIB
 """Nor one with 2Mi of them together, some of which are Fabric's and the image's."""
-MAX_JOB_BYTES = 1008 * KIB
-"""As JSON. Of a message's 1Mi, that leaves 16Ki for what its events add."""
+ROOM_FOR_EVENTS_BYTES = 16 * KIB
+MAX_JOB_BYTES = MIB - ROOM_FOR_EVENTS_BYTES
+"""As JSON. A message holds 1Mi, unless NATS is set otherwise."""
 EARLIER_JOB = "job:"
 """An input that starts with this is the outputs of the job whose id follows."""
 _TOO_LARGE_FIX = "put its data in a file of the source, or in an input"

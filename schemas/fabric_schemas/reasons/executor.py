@@ -144,6 +144,15 @@ class NodeLost(Reason):
         return f"node {self.node} was lost"
 
 
+class FolderDeleted(Reason):
+    code = "folder_deleted"
+    layer = "executor"
+
+    @property
+    def message(self) -> str:
+        return "the run's folder was deleted while it ran, and its log and outputs with it"
+
+
 class RunLost(Reason):
     code = "run_lost"
     layer = "executor"

@@ -1,22 +1,35 @@
-"""The reason that any service gives when its own code fails on one job."""
+"""The reasons that any service may give, when its own code fails on a job or a host keeps it waiting."""
 
 from fabric_schemas.model import ServiceName
 from fabric_schemas.reasons.base import Reason
 from fabric_schemas.units import format_time
 
 
-class InternalError(Reason):
-    code = "internal_error"
+class _OfAnyService(Reason):
     service: ServiceName
+
+    @property
+    def layer(self) -> ServiceName:  # type: ignore[override]
+        return self.service
+
+
+class AwaitingHost(_OfAnyService):
+    code = "awaiting_host"
+    host: str
+    purpose: str
+
+    @property
+    def message(self) -> str:
+        return f"waiting for {self.host}, to {self.purpose}"
+
+
+class InternalError(_OfAnyService):
+    code = "internal_error"
     error: str
     """The exception's type. Its text might hold anything, and is only in the service's log."""
     tries: int = 1
     retry_ms: int | None = None
     """Until then the service leaves the job alone, across restarts too."""
-
-    @property
-    def layer(self) -> ServiceName:  # type: ignore[override]
-        return self.service
 
     @property
     def message(self) -> str:

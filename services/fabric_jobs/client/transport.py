@@ -61,7 +61,7 @@ class _Connection:
         may_retry = attempt < retries and (call.may_repeat or isinstance(error, httpx.ConnectError))
         pause_s = min(0.1 * 2.0**attempt, _LONGEST_PAUSE_S)
         if isinstance(error, RefusedError):
-            if may_retry and error.status in (429, 503):
+            if may_retry and error.status in (429, 503) and error.code != "queue_full":
                 return pause_s
             raise error
         if "CERTIFICATE_VERIFY_FAILED" in str(error):

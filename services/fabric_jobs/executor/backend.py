@@ -98,10 +98,14 @@ class Backend(Protocol):
     async def execute(self, assignment: Assignment) -> Exit:
         """Start the run, or adopt it if it exists, and return when nothing of it holds compute any more.
 
-        It is called for every placed run at once, without waiting for `serve`, and again if it raises.
+        It is called for every placed run at once, without waiting for `serve`, and a few times again
+        if it raises.
         Before it returns, each replica's files are staged (`storage.staging.stage`), unless the exit says
         `staging` or `left_nothing`.
         """
+
+    async def abort(self, assignment: Assignment, how: Exit) -> Exit:
+        """`execute` keeps raising, so end the run by the shortest way, and add to `how` what it left."""
 
     async def forget(self, assignment: Assignment) -> None:
         """The exit is in the log, so what proves it may go."""

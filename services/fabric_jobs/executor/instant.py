@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 
 from fabric_jobs.executor.backend import Assignment, Exit
 from fabric_jobs.executor.inventory import Inventory
@@ -30,6 +31,9 @@ class InstantBackend:
         if assignment.stop.is_set():
             return Exit("stopped", left_nothing=True)
         return Exit("completed", exit_code=0, left_nothing=True)
+
+    async def abort(self, assignment: Assignment, how: Exit) -> Exit:
+        return replace(how, left_nothing=True)
 
     async def forget(self, assignment: Assignment) -> None:
         return None

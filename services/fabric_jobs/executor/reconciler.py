@@ -2,10 +2,11 @@
 
 import asyncio
 from dataclasses import replace
-from itertools import count
 
 from fabric_jobs.executor.backend import Assignment, Backend, Exit
+from fabric_jobs.runtime import job_faults
 from fabric_jobs.runtime.service import Service
+from fabric_jobs.runtime.tasks import wait_for
 from fabric_schemas.events import Entry
 from fabric_schemas.events.jobs import CancelRequested
 from fabric_schemas.events.nodes import NodeRemoved
@@ -13,7 +14,7 @@ from fabric_schemas.events.runs import Exited, Placed, StopRequested
 from fabric_schemas.reasons.executor import NodeLost
 from fabric_schemas.records import Job, Stage
 
-LONGEST_PAUSE_S = 30
+PAUSES_AFTER_FAULTS_S = (1, 2, 4)
 # An observation older than this was made while no executor was there to write it, and keeps its own time.
 _STALE_MS = 500
 _CONCERNS = frozenset({NodeRemoved, Placed, StopRequested, CancelRequested, Exited})
@@ -66,16 +67,24 @@ class Reconciler:
             assignment.stop.set()
 
     async def _execute(self, assignment: Assignment) -> None:
-        for attempt in count():
+        assignment.exited(_blaming_lost_node(await self._exit_of(assignment), assignment.lost_node))
+
+    async def _exit_of(self, assignment: Assignment) -> Exit:
+        """A run on which the back end keeps failing fails too, so that it holds no compute for ever."""
+        pauses_s = iter(PAUSES_AFTER_FAULTS_S)
+        while True:
             try:
-                how = await self._backend.execute(assignment)
-            except Exception:
-                # One run's trouble must not cost the others their executor.
-                self._service.log.exception("the back end failed on a run", job=assignment.job.id)
-                await asyncio.sleep(min(2**attempt, LONGEST_PAUSE_S))
-            else:
-                assignment.exited(_blaming_lost_node(how, assignment.lost_node))
-                return
+                return await self._backend.execute(assignment)
+            except Exception as error:
+                fault = job_faults.report("executor", assignment.job.id, error)
+            if assignment.stop.is_set() or (pause_s := next(pauses_s, None)) is None:
+                break
+            if assignment.run.started_ms is None:
+                assignment.waiting(fault)
+            await wait_for(assignment.stop, pause_s)
+        with job_faults.passed_over("executor", assignment.job.id):
+            return await self._backend.abort(assignment, Exit("failed", fault))
+        return Exit("failed", fault)
 
     async def _write(self, assignment: Assignment) -> None:
         """Write in order, beside the run, so that a slow log never delays a start."""
@@ -92,10 +101,8 @@ class Reconciler:
                 exited = isinstance(events[-1], Exited)
         if assignment.run.exit is None:
             return  # a successor leads, and the run is its concern
-        try:
+        with job_faults.passed_over("executor", assignment.job.id):
             await self._backend.forget(assignment)
-        except Exception:
-            self._service.log.exception("a run was left for the next sweep", job=assignment.job.id)
 
     def _own_time(self, at_ms: int | None) -> int | None:
         return at_ms if at_ms and self._service.now_ms() - at_ms > _STALE_MS else None

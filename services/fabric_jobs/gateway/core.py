@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 from redis.asyncio import Redis
 
@@ -12,17 +13,20 @@ from fabric_jobs.gateway.ended.cache import SharedCache
 from fabric_jobs.gateway.ended.files import Files
 from fabric_jobs.gateway.ended.filing import Filing
 from fabric_jobs.gateway.errors import Refusal, unavailable
-from fabric_jobs.gateway.limits import TeamRates
+from fabric_jobs.gateway.limits import QueueCaps, TeamRates
 from fabric_jobs.gateway.liveness import Liveness
-from fabric_jobs.gateway.present import job_view
+from fabric_jobs.gateway.present import bare_view, job_view
 from fabric_jobs.gateway.recent import Recent
 from fabric_jobs.gateway.settings import GatewaySettings
 from fabric_jobs.gateway.view import View
+from fabric_jobs.runtime import job_faults
+from fabric_jobs.runtime.bulkheads import Bulkheads, Shares
 from fabric_jobs.runtime.bus import LogUnavailable
 from fabric_jobs.runtime.service import Service
 from fabric_jobs.runtime.settings import StartError
 from fabric_jobs.state.recent import REMEMBERED_JOBS
-from fabric_jobs.storage import open_store
+from fabric_jobs.storage import Unavailable, open_store
+from fabric_jobs.storage.locations import host_of
 from fabric_schemas.api.access import Caller
 from fabric_schemas.api.jobs import JobView
 from fabric_schemas.events import Entry, Event, JobEvent
@@ -32,6 +36,10 @@ from fabric_schemas.records import Job
 
 _FOLD_PATIENCE_S = 15
 _STALE_AFTER_S = 10
+_SHARES = Shares(team_on_host=8, team=16, host=32)
+STORE_PATIENCE_S = 20
+
+_Result = TypeVar("_Result")
 
 
 class Gateway:
@@ -43,6 +51,8 @@ class Gateway:
         self.now_ms = service.now_ms
         self.store = open_store(settings.store_location)
         self._rates = TeamRates(settings.team_rate, settings.team_burst)
+        self.caps = QueueCaps(service.state)
+        self._bulkheads = Bulkheads(_SHARES)
         self.redis = redis
         saved = service.keep_in_checkpoint("history", lambda: self.filing.checkpoint())
         if saved is None and service.state.ended.outcomes:
@@ -58,6 +68,7 @@ class Gateway:
 
     def observe(self, entry: Entry) -> None:
         self.view.observe(entry)
+        self.caps.observe(entry)
         self.recent.add(entry)
         if self._waiters:
             self._wake(None)
@@ -74,6 +85,27 @@ class Gateway:
             with_spec=with_spec,
             has_last_event=job.id not in self.state.jobs,
         )
+
+    def show_among_others(self, job: Job, caller: Caller) -> JobView:
+        """A job that cannot be shown must not take its page along."""
+        try:
+            return self.show(job, caller, with_spec=False)
+        except Exception as error:
+            return bare_view(job, job_faults.report("gateway", job.id, error))
+
+    async def in_thread(
+        self,
+        team: str,
+        location: str,
+        call: Callable[[], _Result],
+        patience_s: float | None = STORE_PATIENCE_S,
+    ) -> _Result:
+        """Make a blocking call for a team, on a store that may be its own and may hang."""
+        try:
+            async with asyncio.timeout(patience_s):
+                return await self._bulkheads.run(team, host_of(location), call)
+        except TimeoutError:
+            raise Unavailable(location, f"{host_of(location)} does not answer") from None
 
     def spend(self, team: str, jobs: int = 1) -> None:
         """Count requests against a team's rate, or refuse them."""

@@ -1,16 +1,19 @@
 """Refusals, and their form on the wire: RFC 9457 problem details."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from http import HTTPStatus
 
 import structlog
 from redis.exceptions import RedisError
 
+from fabric_jobs.runtime import job_faults
 from fabric_jobs.runtime.bus import EventTooLarge, LogFull, LogUnavailable
 from fabric_jobs.runtime.service import Unanswered
 from fabric_jobs.storage import StorageError
 from fabric_schemas.api.errors import ProblemDetails
 from fabric_schemas.files.errors import BadFile, FileProblem
+from fabric_schemas.records import Job
 
 log = structlog.get_logger()
 
@@ -48,6 +51,17 @@ def unauthenticated(detail: str) -> Refusal:
 
 
 EXPECTED = (Refusal, BadFile, EventTooLarge, LogUnavailable, Unanswered, StorageError, RedisError)
+
+
+@contextmanager
+def answering_for(job: Job) -> Iterator[None]:
+    """An unexpected error is counted as that job's, and the answer says so."""
+    try:
+        yield
+    except EXPECTED:
+        raise
+    except Exception as error:
+        raise Refusal(500, "internal", f"{job_faults.report('gateway', job.id, error).message}.") from None
 
 
 def as_refusal(error: Exception) -> Refusal:

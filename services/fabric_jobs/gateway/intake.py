@@ -128,6 +128,8 @@ class _Intake:
                 )
             return
         self._newest = max([self._newest, *sequences])
+        if any(event.group for event in events):
+            await self._gateway.catch_up()  # or a single job with the same key would pass for new
         places = iter(sequences)
         for request in requests:
             last = max(islice(places, len(request.draft.missing)), default=0)

@@ -2,14 +2,20 @@
 
 import math
 import time
-from collections.abc import AsyncIterator, Callable
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Collection
 
 from fabric_jobs.gateway.errors import Refusal
+from fabric_jobs.state import State
+from fabric_schemas.events import Entry, JobEvent
+from fabric_schemas.events.control import ConfigApplied
+from fabric_schemas.records import Job, Stage
 from fabric_schemas.units import MIB, format_bytes
 
 MAX_BODY_BYTES = MIB
 MAX_SWEEP_BYTES = 16 * MIB
 """Of all its jobs together, since each is an event of its own."""
+_WRITE_S = 20
 
 
 class TeamRates:
@@ -37,6 +43,54 @@ class TeamRates:
                 headers={"Retry-After": str(wait_s)},
             )
         self._buckets[team] = (tokens - jobs, now)
+
+
+class QueueCaps:
+    """Holds each team to its `max_queued`. Replicas learn of each other's jobs a moment late."""
+
+    def __init__(self, state: State, clock: Callable[[], float] = time.monotonic) -> None:
+        self._state, self._clock = state, clock
+        self._queued: dict[str, set[str]] = {}
+        """For the teams that have a cap."""
+        self._unwritten: dict[str, dict[str, float]] = defaultdict(dict)
+        """By team and job, until when it counts. One whose write fails is never heard of again."""
+        self._recount()
+
+    def observe(self, entry: Entry) -> None:
+        event = entry.event
+        if type(event) is ConfigApplied:
+            self._recount()
+        elif self._queued and isinstance(event, JobEvent) and (job := self._state.jobs.get(event.job)):
+            self._file(job)
+
+    def reserve(self, team: str, jobs: Collection[str]) -> None:
+        """Count jobs that are about to be written, or refuse them all."""
+        if (queued := self._queued.get(team)) is None:
+            return
+        now, cap = self._clock(), self._state.config.teams[team].max_queued or 0
+        unwritten = {
+            job: until for job, until in self._unwritten[team].items() if until > now and job not in jobs
+        }
+        if (count := len(queued) + len(unwritten)) + len(jobs) > cap:
+            fix = "split the sweep" if len(jobs) > cap > 0 else "wait for some to start, or cancel some"
+            detail = (
+                f"Team {team} may have {cap:,} jobs waiting (`max_queued`). It has {count:,}, and this "
+                f"would add {len(jobs):,}. Nothing was recorded: {fix}, or ask an operator to raise the cap."
+            )
+            raise Refusal(429, "queue_full", detail)
+        self._unwritten[team] = unwritten | dict.fromkeys(jobs, now + _WRITE_S)
+
+    def _recount(self) -> None:
+        self._queued = {
+            name: set() for name, team in self._state.config.teams.items() if team.max_queued is not None
+        }
+        for job in self._state.jobs.values() if self._queued else ():
+            self._file(job)
+
+    def _file(self, job: Job) -> None:
+        if (queued := self._queued.get(job.team)) is not None:
+            self._unwritten[job.team].pop(job.id, None)
+            (queued.discard if job.runs or job.stage is Stage.DONE else queued.add)(job.id)
 
 
 def too_large(limit_bytes: int) -> Refusal:

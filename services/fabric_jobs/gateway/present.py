@@ -120,6 +120,32 @@ def job_view(
     )
 
 
+def bare_view(job: Job, reason: Reason) -> JobView:
+    return JobView(
+        id=job.id,
+        name=job.name,
+        team=job.team,
+        phase=job.phase,
+        code=reason.code,
+        message=reason.message,
+        since=job.since_ms,
+        submitted=job.submitted_ms,
+        submitter=job.submitter,
+        priority=job.priority or None,
+        gpus=None,
+        runs=(),
+        outputs=None,
+        manifest=None,
+        sweep=job.group,
+        rerun_of=job.rerun_of,
+        notes=(),
+        problems=(),
+        trace_id=tracing.trace_id(job.id, job.caller_traceparent),
+        trace_url=None,
+        revision=len(job.applied),
+    )
+
+
 def _run_view(run: Run, job: Job, caller: Caller, now_ms: int) -> RunView:
     reason = run.stop.reason if run.stop else run.exit.reason if run.exit else None
     return RunView(

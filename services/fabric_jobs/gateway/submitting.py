@@ -3,7 +3,9 @@
 import secrets
 from functools import lru_cache
 from hashlib import blake2b
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from pydantic_core import to_json
 
 from fabric_jobs.gateway.access import require_change, require_read
 from fabric_jobs.gateway.core import Gateway
@@ -17,7 +19,7 @@ from fabric_schemas.api.access import Caller
 from fabric_schemas.api.jobs import Submission
 from fabric_schemas.events.jobs import Submitted
 from fabric_schemas.files.commands import SHEBANG
-from fabric_schemas.files.job import EARLIER_JOB, JobFile
+from fabric_schemas.files.job import EARLIER_JOB, MAX_JOB_BYTES, ROOM_FOR_EVENTS_BYTES, JobFile
 from fabric_schemas.files.sweeps import expand_sweep
 from fabric_schemas.records import Phase
 
@@ -109,38 +111,69 @@ async def draft(
     key: str | None,
     traceparent: str | None = None,
     rerun_of: str | None = None,
+    by_tenant: bool = False,
 ) -> Draft:
+    """`by_tenant` keeps an operator who reruns a tenant's job from lending it more rights."""
     team = team_for(gateway.state, caller, job.team)
     request_id = new_id(team, key)
     jobs = expand_sweep(await with_whole_ids(gateway, job, caller))
-    if job.sweep and len(jobs) * len(jobs[0].model_dump_json(exclude_defaults=True)) > MAX_SWEEP_BYTES:
-        raise too_large(MAX_SWEEP_BYTES)
     ids = [f"{request_id}-{number}" for number in range(len(jobs))] if job.sweep else [request_id]
+    requests = _requests(jobs, team, gateway.bus.client.max_payload)
     earlier = {}
     if key:
         await gateway.catch_up_if_stale()
-        earlier = await gateway.view.locate(ids)
+        if job.sweep:
+            await gateway.catch_up()
+        earlier = await gateway.view.locate([*ids, request_id if job.sweep else f"{request_id}-0"])
+        if earlier and (other := await _unlike_request(gateway, request_id, team, ids)):
+            return other
     missing = [
         Submitted(
             job=job_id,
             team=team,
             name=job.name or _name_from(job.command),
-            request=each.to_request() | {"team": team},
+            request=request,
             group=request_id if job.sweep else None,
+            group_size=len(ids) if job.sweep else 0,
+            by_tenant=by_tenant or not caller.is_operator,
             rerun_of=rerun_of,
             caller_traceparent=traceparent if tracing.parse_traceparent(traceparent) else None,
         )
-        for job_id, each in zip(ids, jobs, strict=True)
+        for job_id, request in zip(ids, requests, strict=True)
         if job_id not in earlier
     ]
     if missing:
         gateway.spend(team, len(missing))
+        gateway.caps.reserve(team, {event.job for event in missing})
     return Draft(request_id, team, ids, missing, earlier)
+
+
+def _requests(jobs: list[JobFile], team: str, message_bytes: int) -> list[dict[str, Any]]:
+    """Each is measured: a sweep's jobs differ in size, and none may fail once others are written."""
+    requests, most_bytes, total_bytes = [], min(MAX_JOB_BYTES, message_bytes - ROOM_FOR_EVENTS_BYTES), 0
+    for job in jobs:
+        requests.append(job.to_request() | {"team": team})
+        total_bytes += (size_bytes := len(to_json(requests[-1])))
+        if size_bytes > most_bytes or total_bytes > MAX_SWEEP_BYTES:
+            raise too_large(most_bytes if size_bytes > most_bytes else MAX_SWEEP_BYTES)
+    return requests
+
+
+async def _unlike_request(gateway: Gateway, request_id: str, team: str, ids: list[str]) -> Draft | None:
+    """What the key was first sent with, if that made other jobs than these."""
+    for first in await gateway.view.jobs([request_id, f"{request_id}-0"]):
+        # 0.1.0 did not record a sweep's size.
+        if first.id != ids[0] or first.group_size not in (0, len(ids)):
+            members = await gateway.view.members(request_id) if first.group else [first]
+            return Draft(request_id, team, [job.id for job in members], [], {job.id: job for job in members})
+    return None
 
 
 async def submit(gateway: Gateway, request: Draft, caller: Caller) -> Submission:
     """Write a draft, and answer once this replica's state has it."""
     created = any(await gateway.record_all(request.missing, caller)) if request.missing else False
+    if request.missing and not created:
+        request = await _unlike_request(gateway, request.id, request.team, request.jobs) or request
     return request.receipt(gateway.view, created=created)
 
 

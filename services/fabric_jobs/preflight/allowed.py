@@ -1,15 +1,15 @@
-"""Whether a job may name a registry, git host, bucket or path."""
+"""Whether a job may name a registry or a git host."""
 
 import re
 from collections.abc import Iterable
 
 from fabric_jobs.preflight.outcomes import Refused
-from fabric_jobs.storage import is_remote
-from fabric_jobs.storage.locations import real_location
+from fabric_jobs.storage.locations import is_under
 from fabric_schemas.config.jobs import Allowed
 from fabric_schemas.images import ImageReference
 
 _GIT_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+_LOOPBACK = re.compile(r"(.*\.)?localhost\.?(:\d*)?|(127(\.\d+)+|0[\d.]*|\[[0:]*1?\])(:\d*)?")
 
 
 class NotAllowed(Refused):
@@ -17,41 +17,24 @@ class NotAllowed(Refused):
 
 
 def check_image(allowed: Allowed, team: str, image: ImageReference) -> None:
-    _check(image.name, _for_team(allowed.registries, team), "registries")
+    check_listed(image.name, for_team(allowed.registries, team), "registries")
 
 
 def check_git(allowed: Allowed, team: str, url: str) -> None:
-    hosts = _for_team(allowed.git_hosts, team)
-    _check(_git_place(url), None if hosts is None else [_git_place(host) for host in hosts], "git hosts")
+    hosts = for_team(allowed.git_hosts, team)
+    check_listed(
+        _git_place(url), None if hosts is None else [_git_place(host) for host in hosts], "git hosts"
+    )
 
 
-def check_location(allowed: Allowed, team: str, location: str, store: str) -> None:
-    """Blocks, as it follows links."""
-    if not is_remote(location) and not location.startswith("/"):
-        raise Refused("a relative path means nothing where Fabric runs: give a whole path or a bucket's URL")
-    place, store = real_location(location), real_location(store)
-    if is_under(place, default_outputs(store, team)):
-        return
-    # The store holds every team's sources and logs.
-    if is_under(place, store):
-        raise NotAllowed("it is inside Fabric's own store")
-    entries = _for_team(allowed.buckets if is_remote(place) else allowed.paths, team)
-    if is_remote(place) and is_under(store, place):
-        raise NotAllowed("it contains Fabric's own store: name a folder beside that")
-    kind = "buckets" if is_remote(place) else "paths"
-    _check(place, None if entries is None else [real_location(entry) for entry in entries], kind)
+def check_not_this_machine(url: str) -> None:
+    """Over ssh a repository is any path that preflight's own key can read."""
+    host = _git_place(url).partition("/")[0]
+    if not url.startswith(("http://", "https://", "git://")) and _LOOPBACK.fullmatch(host):
+        raise NotAllowed("only an operator may name a repository on Fabric's own machine")
 
 
-def default_outputs(store: str, team: str) -> str:
-    return f"{store.rstrip('/')}/results/{team}"
-
-
-def is_under(place: str, entry: str) -> bool:
-    """By whole steps: `/data` covers `/data/x`, and not `/database`."""
-    return f"{place}/".startswith(f"{entry.rstrip('/')}/")
-
-
-def _for_team(entries: Iterable[str] | None, team: str) -> list[str] | None:
+def for_team(entries: Iterable[str] | None, team: str) -> list[str] | None:
     return None if entries is None else [entry.replace("{team}", team) for entry in entries]
 
 
@@ -69,7 +52,7 @@ def _git_place(url: str) -> str:
     return f"{host.lower()}/{path}".rstrip("/").removesuffix(".git")
 
 
-def _check(place: str, entries: list[str] | None, kind: str) -> None:
+def check_listed(place: str, entries: list[str] | None, kind: str) -> None:
     if entries is None:
         return
     # A server may resolve these, and so leave the entry that they seem to be under.

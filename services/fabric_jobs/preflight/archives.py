@@ -1,19 +1,22 @@
 """A job's source, fixed as an archive in Fabric's store."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
-from typing import NamedTuple
+from tempfile import TemporaryFile, gettempdir, mkdtemp
+from typing import IO, NamedTuple
 
 from fabric_jobs.preflight import git
 from fabric_jobs.preflight.git_checkout import check_out_whole
-from fabric_jobs.preflight.git_urls import Permit, permit_nothing
+from fabric_jobs.preflight.git_urls import Permit, permit_nothing, server_of
 from fabric_jobs.preflight.looks import Looks
 from fabric_jobs.preflight.outcomes import Refused, Unavailable
 from fabric_jobs.storage import StorageError, Store
 from fabric_jobs.storage.deletions import check_not_being_deleted
-from fabric_jobs.storage.sources import archive_name, pack_folder
+from fabric_jobs.storage.folder import remove_tree
+from fabric_jobs.storage.ownership import Reader
+from fabric_jobs.storage.sources import Archive, archive_name, pack_folder
 from fabric_jobs.storage.store import chunks_of
 from fabric_schemas.spec import FixedSource
 
@@ -37,16 +40,21 @@ class Archives:
 
     async def uploaded(self, source: FixedSource) -> Archived:
         name = archive_name(self._team, source.digest)
-        size_bytes = await self._looks.in_thread(self._store.root, lambda: self._stored_size(name))
+        size_bytes = await self._looks.in_thread(
+            self._team, self._store.root, lambda: self._stored_size(name)
+        )
         if size_bytes is None:
             cause = f"team {self._team} has uploaded no such archive, or it has passed its retention"
             raise Refused(f"{cause}: submit the folder again")
         return Archived(source, size_bytes)
 
-    async def from_folder(self, path: str, exclude: Collection[Path]) -> Archived:
-        return await self._looks.in_thread(
-            path, lambda: self._pack(Path(path), exclude, use_ignore_files=True)
-        )
+    async def from_folder(
+        self, path: str, exclude: Collection[Path], reader: Reader | None = None
+    ) -> Archived:
+        pack = partial(pack_folder, Path(path), exclude=exclude)
+        if reader:
+            pack = partial(pack, check_folder=reader.check_folder)
+        return await self._looks.in_thread(self._team, path, partial(self._keep_packed, pack))
 
     async def from_git(
         self, url: str, ref: str, *, permit: Permit = permit_nothing, patience_s: float = 60
@@ -55,24 +63,25 @@ class Archives:
 
         Submodules and large files get `patience_s`, which should be well inside the time limit of a look.
         """
-        async with self._looks.turn(url):
+        async with self._looks.turn(self._team, server_of(url)):
             commit = await git.resolve_ref(url, ref)
-            folder = TemporaryDirectory(prefix="fabric-git-", ignore_cleanup_errors=True)
+            folder = Path(mkdtemp(prefix="fabric-git-"))
             try:
-                path = await asyncio.to_thread(Path(folder.name).resolve)
+                path = await asyncio.to_thread(folder.resolve)
                 omissions = await check_out_whole(url, commit, path, permit, patience_s)
                 # What was committed counts, even if an ignore file lists it.
+                pack = partial(pack_folder, path, use_ignore_files=False)
                 packed = await self._looks.in_thread(
-                    folder.name, lambda: self._pack(path, (), use_ignore_files=False)
+                    self._team, gettempdir(), partial(self._keep_packed, pack)
                 )
             finally:
-                await asyncio.to_thread(folder.cleanup)
+                await asyncio.to_thread(remove_tree, folder)
         source = FixedSource(digest=packed.source.digest, git=url, commit=commit)
         return Archived(source, packed.size_bytes, omissions + packed.omissions)
 
-    def _pack(self, folder: Path, exclude: Collection[Path], *, use_ignore_files: bool) -> Archived:
+    def _keep_packed(self, pack: Callable[[IO[bytes]], Archive]) -> Archived:
         with TemporaryFile() as file:
-            archive = pack_folder(folder, file, exclude, use_ignore_files=use_ignore_files)
+            archive = pack(file)
             name = archive_name(self._team, archive.digest)
             if self._keep and self._stored_size(name) is None:
                 file.seek(0)

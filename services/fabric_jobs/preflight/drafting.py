@@ -2,7 +2,6 @@
 
 from functools import lru_cache
 
-from fabric_jobs.preflight.allowed import default_outputs
 from fabric_jobs.preflight.node_share import CORES, RAM, Resource
 from fabric_schemas.claim import WHOLE_GPU, Claim, Topology
 from fabric_schemas.config import Config
@@ -35,10 +34,16 @@ def unstated(file: JobFile, config: Config, team: str) -> tuple[Resource, ...]:
 
 
 def outputs_root(file: JobFile, config: Config, team: str, store: str) -> str:
-    if file.outputs:
-        return file.outputs
+    return file.outputs or team_outputs(config, team, store)
+
+
+def team_outputs(config: Config, team: str, store: str) -> str:
     chosen = defaults_for(config, team).outputs
     return chosen.replace("{team}", team) if chosen else default_outputs(store, team)
+
+
+def default_outputs(store: str, team: str) -> str:
+    return f"{store.rstrip('/')}/results/{team}"
 
 
 def earlier_job(location: str) -> tuple[str, str] | None:

@@ -7,14 +7,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from fabric_jobs.preflight import allowed, drafting, node_share, retention
+from fabric_jobs.preflight import allowed, drafting, node_share, retention, sizes
 from fabric_jobs.preflight.archives import Archived, Archives
 from fabric_jobs.preflight.command_advice import advice_on
 from fabric_jobs.preflight.earlier import ended_job
 from fabric_jobs.preflight.feasibility import unknown_team
 from fabric_jobs.preflight.fleet import Fleet
+from fabric_jobs.preflight.git_urls import local_path
 from fabric_jobs.preflight.looks import Asker, Looks
 from fabric_jobs.preflight.outcomes import Refused, Unavailable
+from fabric_jobs.preflight.places import Places
 from fabric_jobs.preflight.registry import Registries, ResolvedImage
 from fabric_jobs.preflight.requirements import Requirements
 from fabric_jobs.preflight.resuming import kept_checkpoint
@@ -23,6 +25,8 @@ from fabric_jobs.runtime.service import Service, Unanswered
 from fabric_jobs.state.rulebooks.versions import NEWEST_RULES
 from fabric_jobs.storage import inputs, is_remote, open_store
 from fabric_jobs.storage.folder import file_errors
+from fabric_jobs.storage.locations import real_location
+from fabric_jobs.storage.ownership import Reader
 from fabric_schemas.events.jobs import Outcome
 from fabric_schemas.files.errors import BadFile
 from fabric_schemas.files.job import JobFile, Source, validate_job
@@ -51,6 +55,8 @@ class Tools:
     registries: Registries
     fleet: Fleet
     store: str
+    private: tuple[Path, ...] = ()
+    """The service's own folders and secrets."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,7 @@ class Request:
     sequence: int | None = None
     """Of its submission. A job that is only being checked has none, and nothing is stored for it."""
     rerun_of: str | None = None
+    by_tenant: bool = False
 
 
 @dataclass
@@ -96,7 +103,9 @@ class _Examination:
         self._team = request.team
         self._state = tools.service.state
         self._config = self._state.config
+        self._config_revision = self._state.config_entry and self._state.config_entry.sequence
         self._store = tools.store
+        self._places = Places(self._config, self._team, request.by_tenant, tools.store, tools.private)
         self._findings = Findings()
         self._spec = drafting.draft(request.job, request.team, file, self._config, self._store)
         self._image: ResolvedImage | None = None
@@ -134,6 +143,9 @@ class _Examination:
             self._keep_entrypoint()
         findings.notes += advice_on(self._spec)
         self._check_rules()
+        findings.problems += sizes.too_large(
+            self._spec, self._state.ledger, self._tools.service.bus.client.max_payload
+        )
         # Without all of its parts the spec would fail the dry run for reasons that are already known.
         if not findings.problems and not findings.unavailable:
             await self._rehearse(findings.pools)
@@ -181,8 +193,12 @@ class _Examination:
         async def permit(place: str) -> None:
             if source.git and ":" in place and not place.startswith(("/", "file://")):
                 allowed.check_git(self._config.allowed, self._team, place)
+                if self._request.by_tenant and self._config.allowed.git_hosts is None:
+                    allowed.check_not_this_machine(place)
             else:
-                await self._permitted(place.removeprefix("file://"), lambda: None)
+                await self._permitted(
+                    local_path(place) if place.startswith("file://") else place, lambda: None
+                )
 
         async def look() -> Archived:
             if known:
@@ -191,7 +207,7 @@ class _Examination:
             if source.git:
                 ref, patience_s = source.ref or "HEAD", looks.timeout_s / 2
                 return await archives.from_git(source.git, ref, permit=permit, patience_s=patience_s)
-            return await archives.from_folder(str(source.path), exclude)
+            return await archives.from_folder(str(source.path), exclude, self._places.reader)
 
         subject = f"source {known.digest if known else source.git or source.path}"
         if found := await self._look("bad_source", subject, look, key=(source.ref, known, keep, exclude)):
@@ -202,7 +218,7 @@ class _Examination:
     async def _fix_image(self, image: ImageReference) -> None:
         async def look() -> ResolvedImage:
             allowed.check_image(self._config.allowed, self._team, image)
-            async with self._tools.looks.turn(image.registry):
+            async with self._tools.looks.turn(self._team, image.registry):
                 return await self._tools.registries.resolve(image)
 
         if found := await self._look("bad_image", f"image {self._spec.image}", look):
@@ -228,7 +244,7 @@ class _Examination:
 
     async def _check_input(self, name: str, location: str) -> None:
         # A path is linked into the run and not copied, so only its presence matters.
-        call = partial(inputs.survey if is_remote(location) else _present, location)
+        call = partial(inputs.survey if is_remote(location) else _present, location, self._places.reader)
         look = partial(self._permitted, location, call)
         if found := await self._look("bad_input", f"input {name} ({location})", look):
             self._staged_bytes[f"input {name}"] = found.size_bytes
@@ -237,21 +253,25 @@ class _Examination:
     async def _check_outputs(self) -> None:
         root = self._outputs_root
 
-        def write() -> None:
+        def write() -> str:
             open_store(root).check_writable()
+            return real_location(root)
 
-        async def look() -> None:
+        async def look() -> str:
             if self._file.outputs:
                 return await self._permitted(root, write)
             try:
-                return await self._tools.looks.in_thread(root, write)
+                return await self._tools.looks.in_thread(self._team, root, write)
             except Refused as error:
                 # The operator chose this place, so it is not the job that is wrong.
                 raise Unavailable(str(error)) from error
 
-        await self._look(
+        real = await self._look(
             "bad_outputs", f"outputs {root}", look, key=self._file.outputs, trust_s=_TRUST_OUTPUTS_S
         )
+        if real and self._request.by_tenant:
+            # What was checked is what is written to, wherever a link may lead later.
+            self._amend(outputs=f"{real.rstrip('/')}/{self._request.job}")
 
     async def _follow(self, job: str) -> None:
         """Turn the outputs of a job that this one comes after into its inputs."""
@@ -263,7 +283,7 @@ class _Examination:
             self._findings.problems.append(Problem(code="bad_dependency", message=message))
         elif outcome and self._config.retention.results_ms is not None:
             check = partial(retention.check_results_kept, self._store, earlier.spec.outputs)
-            look = partial(self._tools.looks.in_thread, self._store, check)
+            look = partial(self._tools.looks.in_thread, self._team, self._store, check)
             await self._look("bad_dependency", f"the results of job {job}", look)
         named = {
             name: f"{earlier.spec.outputs}/outputs/{found[1]}"
@@ -326,11 +346,11 @@ class _Examination:
         """Touch a location that the job names only once it is known to be allowed."""
 
         def guarded() -> T:
-            allowed.check_location(self._config.allowed, self._team, location, self._store)
+            self._places.check(location)
             retention.check_not_expiring(self._store, location)
             return call()
 
-        return await self._tools.looks.in_thread(location, guarded)
+        return await self._tools.looks.in_thread(self._team, location, guarded)
 
     async def _look(
         self,
@@ -342,7 +362,7 @@ class _Examination:
         trust_s: float = 0,
     ) -> T | None:
         """The answer, or None with the problem or the wait noted."""
-        key = (self._team, self._config.allowed, key)
+        key = (self._team, self._request.by_tenant, self._config_revision, key)
         try:
             return await self._tools.looks.shared(self._asker, subject, look, key=key, trust_s=trust_s)
         except Refused as error:
@@ -360,7 +380,9 @@ class _Examination:
         self._spec = self._spec.model_copy(update=fields)
 
 
-def _present(path: str) -> inputs.Survey:
+def _present(path: str, reader: Reader | None) -> inputs.Survey:
     with file_errors(path):
         Path(path).stat()
+    if reader:
+        reader.check_subfolders(path)
     return inputs.Survey(size_bytes=0)

@@ -26,7 +26,7 @@ async def permitted_url(named: str, by: str, permit: Permit) -> str:
     if not _remote(url):
         if not by.startswith(("/", "file://")):
             raise Refused("a remote repository may name only https, http, ssh and git URLs")
-        url = _local_path(url)
+        url = local_path(url)
         if not url.startswith("/") or not url.isprintable():
             raise Refused("its URL is not a whole path, nor https, http, ssh or git")
     await permit(url)
@@ -39,11 +39,17 @@ def host_of(url: str) -> str:
     return remote[1] if remote else ""
 
 
+def server_of(url: str) -> str:
+    """Its host alone, whoever logs in and by whichever protocol."""
+    return host_of(url).rpartition("/")[2].rpartition("@")[2].removesuffix(":").lower()
+
+
 def _remote(url: str) -> re.Match[str] | None:
     return _URL.fullmatch(url) or _SCP_LIKE.fullmatch(url)
 
 
-def _local_path(url: str) -> str:
+def local_path(url: str) -> str:
+    """As git reads it."""
     return os.path.normpath(unquote(url.removeprefix("file://")) if url.startswith("file://") else url)
 
 
@@ -51,7 +57,7 @@ def _joined(base: str, relative: str) -> str:
     """As git joins them: the repository counts as a folder."""
     remote = _remote(base)
     if not remote:
-        return f"{_local_path(base)}/{relative}"
+        return f"{local_path(base)}/{relative}"
     host, path = remote.groups()
     joined = os.path.normpath(f"./{path}/{relative}")
     if joined.split("/")[0] == "..":

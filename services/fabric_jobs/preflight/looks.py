@@ -4,21 +4,23 @@ import asyncio
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
-from weakref import WeakValueDictionary
 
 from fabric_jobs import storage
+from fabric_jobs.preflight.allowed import NotAllowed
 from fabric_jobs.preflight.outcomes import Refused, Unavailable
+from fabric_jobs.runtime.bulkheads import Bulkheads, Shares
+from fabric_jobs.storage.locations import host_of
+from fabric_jobs.storage.ownership import ForeignResults
 from fabric_jobs.storage.sources import SourceError
 from fabric_schemas.units import SECOND_MS, format_duration
 
 T = TypeVar("T")
 
 _REMEMBERED = 4096
-_AT_ONCE_PER_PLACE = 4
-_THREADS = 256
+SHARES = Shares(team_on_host=4, team=16, host=16)
 
 
 @dataclass(slots=True)
@@ -54,8 +56,8 @@ class Looks:
         self.timeout_s = timeout_s
         self._looks: OrderedDict[Hashable, _Look] = OrderedDict()
         self._running: set[asyncio.Future[Any]] = set()
-        self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
-        self._threads = ThreadPoolExecutor(_THREADS, "look")
+        # Apart, since a checkout is packed in a thread while it has its turn.
+        self._servers, self._stores = Bulkheads(SHARES), Bulkheads(SHARES)
 
     async def shared(
         self,
@@ -89,19 +91,16 @@ class Looks:
         answer: T = known.task.result()
         return answer
 
-    def turn(self, place: str) -> asyncio.Semaphore:
-        """Bounds the work on one bucket, host or disk, so that a slow one takes only its own share."""
-        return self._turns.setdefault(place, asyncio.Semaphore(_AT_ONCE_PER_PLACE))
+    def turn(self, team: str, host: str) -> AbstractAsyncContextManager[None]:
+        """Bounds the work on one registry or git server, so that a slow one takes only its own share."""
+        return self._servers.turn(team, host)
 
-    async def in_thread(self, location: str, call: Callable[[], T]) -> T:
+    async def in_thread(self, team: str, location: str, call: Callable[[], T]) -> T:
         """Make a blocking call on a path or bucket."""
-        turn = self.turn("/".join(location.split("/")[:3]))
-        await turn.acquire()
-        work = asyncio.get_running_loop().run_in_executor(self._threads, call)
-        # A thread cannot be cancelled, so it keeps its turn until it really ends.
-        work.add_done_callback(lambda _: turn.release())
         try:
-            return await asyncio.shield(work)
+            return await self._stores.run(team, host_of(location), call)
+        except ForeignResults as error:
+            raise NotAllowed(error.detail) from error
         except storage.Unavailable as error:
             raise Unavailable(error.detail) from error
         except storage.Refused as error:
@@ -112,7 +111,7 @@ class Looks:
     def close(self) -> None:
         for task in self._running:
             task.cancel()
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._stores.close()
 
     async def _bounded(self, look: Callable[[], Awaitable[T]]) -> T:
         try:

@@ -3,8 +3,8 @@
 from typing import NamedTuple, Self
 
 from fabric_jobs.preflight import cuda
-from fabric_jobs.preflight.allowed import is_under
 from fabric_jobs.preflight.registry import ResolvedImage
+from fabric_jobs.storage.locations import is_under
 from fabric_schemas.claim import Claim, Topology
 from fabric_schemas.config import Config
 from fabric_schemas.node import Node

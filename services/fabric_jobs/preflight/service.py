@@ -16,7 +16,7 @@ from fabric_jobs.preflight.forecast import forecast
 from fabric_jobs.preflight.looks import Asker, Looks
 from fabric_jobs.preflight.rechecks import Rechecks, what_if
 from fabric_jobs.preflight.registry import Registries
-from fabric_jobs.runtime import settings
+from fabric_jobs.runtime import job_faults, settings
 from fabric_jobs.runtime.driver import drive
 from fabric_jobs.runtime.main import run_service
 from fabric_jobs.runtime.service import Service
@@ -46,6 +46,8 @@ class Settings(settings.Settings):
 
 class _Turn(NamedTuple):
     due_s: float
+    round: int
+    """Teams take turns, so that one's backlog keeps no other waiting."""
     sequence: int
     job: str
     asker: Asker
@@ -58,6 +60,8 @@ class Preflight:
         self._service = tools.service
         self._checking = tools.service.state.in_stage[Stage.CHECKING]
         self._turns: list[_Turn] = []
+        self._round = 0
+        self._last_rounds: dict[str, int] = {}
         self._woken = asyncio.Event()
         self._tasks = asyncio.TaskGroup()
         for job in self._checking.values():
@@ -73,7 +77,9 @@ class Preflight:
                 self._woken.clear()
                 started: list[asyncio.Task[None]] = []
                 while self._turns and self._turns[0].due_s <= time.monotonic() and len(started) < _BATCH:
-                    started.append(group.create_task(self._take(heapq.heappop(self._turns))))
+                    turn = heapq.heappop(self._turns)
+                    self._round = max(self._round, turn.round)
+                    started.append(group.create_task(self._take(turn)))
                 if len(started) == _BATCH:
                     # A backlog becomes tasks no faster than they finish, yet slow ones do not stop it.
                     await asyncio.wait(started, timeout=_BATCH_PATIENCE_S)
@@ -88,7 +94,11 @@ class Preflight:
     async def check(self, question: CheckQuestion) -> CheckAnswer:
         asker = Asker()
         work = asyncio.create_task(
-            examine(self._tools, Request("check", question.team, question.request), asker)
+            examine(
+                self._tools,
+                Request("check", question.team, question.request, by_tenant=question.by_tenant),
+                asker,
+            )
         )
         try:
             if (await asyncio.wait([work], timeout=_CHECK_PATIENCE_S))[1]:
@@ -106,7 +116,10 @@ class Preflight:
         )
 
     def _enlist(self, job: Job) -> None:
-        self._schedule(_Turn(0, job.sequence, job.id, Asker()))
+        # Made-up names share one, so that they neither jump the line nor fill the memory.
+        team = job.team if job.team in self._service.state.config.teams else ""
+        self._last_rounds[team] = own = max(self._round, self._last_rounds.get(team, 0)) + 1
+        self._schedule(_Turn(0, own, job.sequence, job.id, Asker()))
 
     def _schedule(self, turn: _Turn) -> None:
         heapq.heappush(self._turns, turn)
@@ -115,26 +128,25 @@ class Preflight:
     async def _take(self, turn: _Turn) -> None:
         if (job := self._checking.get(turn.job)) is None:
             return
-        found = await self._examine(job, turn.asker)
-        if job.id not in self._checking:
-            return
-        if events := _decide(job, found):
-            await self._service.record(*events)
+        service = self._service
+        try:
+            if job_faults.suspended_until_ms(job, "preflight") <= service.now_ms():
+                found = await self._examine(job, turn.asker)
+                if job.id in self._checking and (events := _decide(job, found)):
+                    await service.record(*events)
+        except Exception as error:
+            fault = job_faults.suspension("preflight", job, error, service.now_ms())
+            await service.record(Waiting(job=job.id, reason=fault))
         if job.id in self._checking:
             turn.asker.failed_s = time.monotonic()
             delay_s = min(_FIRST_RETRY_S * 2 ** min(turn.failures, 16), _LONGEST_RETRY_S)
             self._schedule(turn._replace(due_s=turn.asker.failed_s + delay_s, failures=turn.failures + 1))
 
     async def _examine(self, job: Job, asker: Asker) -> Findings:
-        request = Request(job.id, job.team, job.request or {}, job.sequence, job.rerun_of)
+        request = Request(job.id, job.team, job.request or {}, job.sequence, job.rerun_of, job.by_tenant)
         timer = asyncio.get_running_loop().call_later(_SLOW_S, self._say_it_is_slow, job, asker)
         try:
             return await examine(self._tools, request, asker)
-        except Exception as error:
-            # A fault of ours must cost neither this job its place nor the others their turn.
-            self._service.log.exception("check_failed", job=job.id)
-            cause = f"preflight met an internal error, {type(error).__name__}, and has logged it"
-            return Findings(unavailable=[CheckUnavailable(subject="the job", cause=cause)])
         finally:
             timer.cancel()
 
@@ -163,10 +175,11 @@ async def lead(service: Service) -> None:
     own = service.settings if isinstance(service.settings, Settings) else Settings()
     insecure = tuple(host.strip() for host in own.insecure_registries.split(","))
     fleet = Fleet(service.state)
+    private = tuple(filter(None, (own.state, own.nats_password_file, own.registry_auth_file)))
     async with httpx.AsyncClient(timeout=20, limits=httpx.Limits(max_connections=None)) as http:
         with closing(Looks(own.check_timeout / SECOND_MS)) as looks:
             registries = Registries(http, own.registry_auth_file, insecure)
-            preflight = Preflight(Tools(service, looks, registries, fleet, own.store_location))
+            preflight = Preflight(Tools(service, looks, registries, fleet, own.store_location, private))
             with service.observing(preflight.observe):
                 async with (
                     service.answering("check", CheckQuestion, preflight.check),

@@ -13,7 +13,16 @@ from fabric_jobs.storage.parallel import transfer_each
 from fabric_jobs.storage.results import read_manifest
 from fabric_jobs.storage.staging import read_receipt
 from fabric_jobs.storage.store import digest_of, verified
-from fabric_schemas.manifest import MANIFEST_NAME, File, Manifest, Skipped, Subfolder, log_path
+from fabric_schemas.manifest import (
+    MANIFEST_NAME,
+    MAX_OUTPUT_FILES,
+    File,
+    Manifest,
+    Receipt,
+    Skipped,
+    Subfolder,
+    log_path,
+)
 
 
 class NotStagedError(Exception):
@@ -42,18 +51,24 @@ class Publication:
     runs: tuple[FinishedRun, ...]
 
 
+Calling = Callable[[Store], None]
+"""Is told which store is about to be waited for. It raises to give up."""
+
+
 class _Copy(NamedTuple):
     source: str
     file: File
 
 
-def publish(publication: Publication, staging: Store, results: Store, check: Callable[[], None]) -> Manifest:
-    """Copy and verify every file, and then write the manifest. `check` raises to give up."""
+def publish(publication: Publication, staging: Store, results: Store, calling: Calling) -> Manifest:
+    """Copy and verify every file, and then write the manifest."""
     # With nothing staged, every publisher writes the same manifest.
     uses_staging = not all(run.left_nothing for run in publication.runs)
+    calling(results)
     if uses_staging and (done := _already_published(publication, results)):
         return done
-    manifest, copies = _plan(publication, staging, results)
+    manifest, copies = _plan(publication, staging, results, calling)
+    calling(results)
     files, folders = manifest.everything, manifest.folders or ()
     if (
         any(each.link_to for each in files) or any(each.link_to for each in folders)
@@ -68,10 +83,12 @@ def publish(publication: Publication, staging: Store, results: Store, check: Cal
         present = dict(results.walk()) if copies else {}
 
     def read(store: Store, key: str) -> Iterator[bytes]:
-        check()
+        calling(store)
         for chunk in store.stream(key):
-            check()
+            calling(results)
             yield chunk
+            calling(store)
+        calling(results)
 
     def copy(item: _Copy) -> None:
         file, expected = item.file, trees.digest(item.file)
@@ -86,7 +103,7 @@ def publish(publication: Publication, staging: Store, results: Store, check: Cal
     # A publisher that was paused may have planned from a staging area that its successor had cleared.
     if uses_staging and (done := _already_published(publication, results)):
         return done
-    check()
+    calling(results)
     if isinstance(results, Folder):
         trees.finish(Path(results.root), files, folders)
     if copies:
@@ -104,7 +121,9 @@ def _already_published(publication: Publication, results: Store) -> Manifest | N
     return None
 
 
-def _plan(publication: Publication, staging: Store, results: Store) -> tuple[Manifest, list[_Copy]]:
+def _plan(
+    publication: Publication, staging: Store, results: Store, calling: Calling
+) -> tuple[Manifest, list[_Copy]]:
     def published(file: File) -> File:
         return file.model_copy(update={"stored_as": trees.key_in(results, file.path)})
 
@@ -114,11 +133,13 @@ def _plan(publication: Publication, staging: Store, results: Store) -> tuple[Man
     folders: list[Subfolder] = []
     skipped: list[Skipped] = []
     for run in publication.runs:
+        listed = 0
         for index in range(0 if run.left_nothing else publication.replicas):
             replica = Replica(publication.job, run.number, index)
             folder = _folder_of(run.number, run.completed)
             if publication.replicas > 1:
                 folder += f"/replica-{index}"
+            calling(staging)
             receipt = read_receipt(staging, replica.receipt)
             if receipt is None:
                 if run.promised:
@@ -126,6 +147,8 @@ def _plan(publication: Publication, staging: Store, results: Store) -> tuple[Man
                 if run.started:
                     skipped.append(Skipped(path=folder, reason="lost_with_node"))
                 continue
+            receipt = _within(receipt, max(0, MAX_OUTPUT_FILES - listed))
+            listed += len(receipt.files) + len(receipt.folders) + len(receipt.skipped)
             (files if run.completed else partial).extend(
                 _Copy(f"{replica.outputs}/{file.key}", published(file.under(folder)))
                 for file in receipt.files
@@ -149,6 +172,14 @@ def _plan(publication: Publication, staging: Store, results: Store) -> tuple[Man
         skipped=tuple(skipped),
     )
     return manifest, files + partial + logs
+
+
+def _within(receipt: Receipt, room: int) -> Receipt:
+    """Each replica keeps to the limit by itself, and a gang must keep to it as a whole."""
+    if len(receipt.files) + len(receipt.folders) <= room:
+        return receipt
+    rest = Skipped(path=".", reason="too_many_files")
+    return Receipt(files=receipt.files[:room], skipped=(rest,), log=receipt.log)
 
 
 def _folder_of(run: int, completed: bool) -> str:

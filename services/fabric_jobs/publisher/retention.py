@@ -1,7 +1,6 @@
 """The last checkpoint of a job that did not succeed: keeping it, and telling when its time is over."""
 
 from fabric_jobs.storage import Store, checkpoints
-from fabric_jobs.storage.layout import CHECKPOINTS
 from fabric_schemas.events.jobs import KeptCheckpoint
 from fabric_schemas.records import Job
 
@@ -13,9 +12,7 @@ def keep_checkpoint(store: Store, job: Job, until_ms: int) -> KeptCheckpoint | N
     return KeptCheckpoint(size_bytes=kept.snapshot.size_bytes, until_ms=kept.until_ms) if kept else None
 
 
-def expired(store: Store, now_ms: int) -> list[str]:
-    """The jobs with checkpoints that no promise keeps, of which some may still be live."""
-    jobs = {key.split("/")[1] for key, _ in store.walk(CHECKPOINTS)}
-    return [
-        job for job in jobs if (kept := checkpoints.read_kept(store, job)) is None or kept.until_ms < now_ms
-    ]
+def is_kept(store: Store, job: str, now_ms: int) -> bool:
+    """Whether a promise keeps the job's checkpoint. A live job has none yet."""
+    kept = checkpoints.read_kept(store, job)
+    return kept is not None and now_ms <= kept.until_ms

@@ -14,13 +14,14 @@ from typing import NamedTuple
 
 from prometheus_client import Counter
 
+from fabric_jobs.runtime.job_faults import passed_over
 from fabric_jobs.runtime.service import Service
 from fabric_jobs.state.intervals import IntervalWatch, was_closed
 from fabric_jobs.storage import StorageError, open_store
 from fabric_jobs.traces import spans
 from fabric_jobs.traces.export import Exporter, ExportError, by_service
 from fabric_jobs.traces.spans import Span
-from fabric_schemas.events import Entry
+from fabric_schemas.events import Entry, JobEvent
 from fabric_schemas.events.runs import Exited, StopRequested
 from fabric_schemas.records import Job
 
@@ -35,7 +36,13 @@ _LONGEST_PAUSE_S = 30.0
 
 class _Noted(NamedTuple):
     sequence: int
+    job: str
     make: Callable[[], Iterable[Span]]
+
+    def spans(self) -> list[Span]:
+        with passed_over("publisher", self.job):
+            return list(self.make())
+        return []
 
 
 class Tracer:
@@ -48,6 +55,8 @@ class Tracer:
         self._noted: deque[_Noted] = deque(maxlen=_MOST_NOTED)
 
     def observe(self, entry: Entry) -> None:
+        if not isinstance(entry.event, JobEvent):
+            return
         makers = []
         if change := self._watch.change(entry):
             job, before = change
@@ -60,7 +69,7 @@ class Tracer:
                 code = job.intervals[index].code
                 makers.append(lambda: _if_still_open(job, index, code))
         makers += self._about_the_run(entry)
-        self._noted.extend(_Noted(entry.sequence, make) for make in makers)
+        self._noted.extend(_Noted(entry.sequence, entry.event.job, make) for make in makers)
 
     def _about_the_run(self, entry: Entry) -> list[Callable[[], list[Span]]]:
         event, jobs = entry.event, self._service.state.jobs
@@ -80,7 +89,7 @@ class Tracer:
             await asyncio.sleep(_SETTLE_S)
             while self._noted and self._noted[0].sequence <= settled:
                 batch = self._take(settled)
-                made = (span for noted in batch if noted.sequence > sent for span in noted.make())
+                made = (span for noted in batch if noted.sequence > sent for span in noted.spans())
                 await self._send(by_service(filter(self._exporter.is_sampled, made)))
                 if batch[-1].sequence > sent:
                     sent = batch[-1].sequence

@@ -7,6 +7,7 @@ from fabric_jobs.storage import inputs, trees
 from fabric_jobs.storage.errors import Missing
 from fabric_jobs.storage.folder import Folder, file_errors
 from fabric_jobs.storage.locations import open_store
+from fabric_jobs.storage.ownership import Reader
 from fabric_jobs.storage.results import read_manifest
 from fabric_jobs.storage.store import verified
 from fabric_schemas.manifest import File, Manifest, Subfolder
@@ -14,13 +15,15 @@ from fabric_schemas.manifest import File, Manifest, Subfolder
 _GONE = "it was published, and has since been removed or changed"
 
 
-def fetch_input(location: str, destination: Path, after: Iterable[str]) -> None:
+def fetch_input(location: str, destination: Path, after: Iterable[str], reader: Reader | None = None) -> None:
     """Make any input appear at `destination`. `after` are the jobs whose outputs it may be."""
+    if reader:
+        reader.check_place(location)
     for job in after:
         root, found, part = location.partition(f"/{job}/outputs/")
         if found:
             return _fetch(f"{root}/{job}", f"outputs/{part}".rstrip("/"), destination)
-    return inputs.fetch(location, destination)
+    return inputs.fetch(location, destination, reader)
 
 
 def _fetch(location: str, part: str, destination: Path) -> None:

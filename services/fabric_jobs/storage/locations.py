@@ -22,6 +22,16 @@ def real_location(location: str) -> str:
     return location.rstrip("/") if is_remote(location) else os.path.realpath(location.removeprefix("file://"))
 
 
+def host_of(location: str) -> str:
+    """What hangs as one: a bucket, or the top of a path, which stands for its file system."""
+    return "/".join(location.removeprefix("file://").split("/")[:3])
+
+
+def is_under(place: str, folder: str) -> bool:
+    """By whole steps: `/data` covers `/data/x`, and not `/database`."""
+    return f"{place}/".startswith(f"{folder.rstrip('/')}/")
+
+
 def key_within(store: str, location: str) -> str | None:
     """The location's key, if it is inside the store. Blocks, as it follows links."""
     root, place = f"{real_location(store).rstrip('/')}/", real_location(location)
@@ -30,7 +40,7 @@ def key_within(store: str, location: str) -> str | None:
 
 def overlap(one: str, other: str) -> bool:
     """Whether two keys are the same, or one is a folder that holds the other."""
-    return f"{one}/".startswith(f"{other}/") or f"{other}/".startswith(f"{one}/")
+    return is_under(one, other) or is_under(other, one)
 
 
 def open_store(location: str | Path) -> Store:

@@ -6,9 +6,21 @@ from pydantic import ValidationError
 
 from fabric_jobs.storage.errors import Missing, Refused
 from fabric_jobs.storage.layout import Replica, results_prefix
-from fabric_jobs.storage.locations import open_store
+from fabric_jobs.storage.locations import open_store, real_location
 from fabric_jobs.storage.store import Store
 from fabric_schemas.manifest import MANIFEST_NAME, MAX_MANIFEST_BYTES, Manifest, log_path
+from fabric_schemas.records import Job
+
+
+def results_folder(staging: Store, job: Job) -> str:
+    return job.spec.outputs or staging.url(results_prefix(job.id))
+
+
+def open_results(location: str, *, by_tenant: bool) -> Store:
+    """Blocks. Preflight resolved the links in a tenant's, so any there now would lead a service elsewhere."""
+    if by_tenant and real_location(location) != location:
+        raise Refused(location, "is reached through a link, which Fabric does not follow")
+    return open_store(location)
 
 
 def read_manifest(results: Store) -> Manifest:
@@ -18,16 +30,19 @@ def read_manifest(results: Store) -> Manifest:
         raise Refused(results.url(MANIFEST_NAME), "is not a manifest that Fabric wrote") from error
 
 
-def read_stored_log(
-    staging: Store, results: str | None, replica: Replica, offset: int, limit: int
-) -> bytes | None:
+def read_stored_log(staging: Store, job: Job, replica: Replica, offset: int, limit: int) -> bytes | None:
     """Up to `limit` bytes of a finished replica's log, or None if no store has it.
 
     The staged copy is removed only after the published one exists, so one of the two reads finds it.
     """
-    published = open_store(results or staging.url(results_prefix(replica.job)))
-    for store, key in ((staging, replica.log), (published, log_path(replica.run, replica.replica))):
+
+    def read(store: Store, key: str) -> bytes | None:
         with suppress(Missing):
             if (size_bytes := store.size(key)) is not None:
                 return next(store.stream(key, offset), b"")[:limit] if offset < size_bytes else b""
-    return None
+        return None
+
+    if (staged := read(staging, replica.log)) is not None:
+        return staged
+    published = open_results(results_folder(staging, job), by_tenant=job.by_tenant)
+    return read(published, log_path(replica.run, replica.replica))

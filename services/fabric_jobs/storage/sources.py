@@ -3,7 +3,7 @@
 This module blocks, and needs only what the client installs.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import IO
@@ -39,11 +39,17 @@ def archive_name(team: str, digest: str) -> str:
 
 
 def pack_folder(
-    folder: Path, out: IO[bytes], exclude: Collection[Path] = (), *, use_ignore_files: bool = True
+    folder: Path,
+    out: IO[bytes],
+    exclude: Collection[Path] = (),
+    *,
+    use_ignore_files: bool = True,
+    check_folder: Callable[[Path], None] = lambda _: None,
 ) -> Archive:
     """Write a folder to `out` as a gzipped tar, without what is ignored or in `exclude`.
 
     With `use_ignore_files` off, the folder is a fresh checkout, in which everything was committed.
+    `check_folder` sees each subfolder before any file is read, and may refuse it.
     """
     try:
         folder = folder.resolve()
@@ -57,7 +63,11 @@ def pack_folder(
             else select_checkout(folder, excluded)
         )
         # Listing comes first, so that a folder past the limits is refused before it is packed.
-        archive = write_archive(folder, entries_of(folder, selected, omissions), out)
+        entries = entries_of(folder, selected, omissions)
+        for entry in entries:
+            if entry.isdir():
+                check_folder(folder / entry.name)
+        archive = write_archive(folder, entries, out)
     except OSError as error:
         cause = error.strerror or "it changed while it was being read"
         raise SourceError(f"cannot pack {error.filename or folder}: {cause}") from error

@@ -12,7 +12,7 @@ from fabric_jobs.storage.layout import Replica
 from fabric_jobs.storage.parallel import transfer_each
 from fabric_jobs.storage.store import Store
 from fabric_jobs.storage.trees import key_in
-from fabric_schemas.manifest import MAX_MANIFEST_BYTES, MAX_OUTPUT_FILES, File, Receipt
+from fabric_schemas.manifest import MAX_MANIFEST_BYTES, MAX_OUTPUT_FILES, File, Receipt, Skipped
 
 
 def stage(
@@ -40,6 +40,12 @@ def stage(
     store.write(replica.receipt, receipt.model_dump_json(exclude_none=True).encode())
     store.sync([replica.receipt, *(f"{replica.outputs}/{file.key}" for file in files)])
     return receipt
+
+
+def stage_nothing(store: Store, replica: Replica) -> None:
+    """For a replica whose files cannot be read, so that its job is published as incomplete."""
+    receipt = Receipt(skipped=(Skipped(path=".", reason="unreadable"),))
+    store.write(replica.receipt, receipt.model_dump_json(exclude_none=True).encode())
 
 
 def read_receipt(store: Store, key: str) -> Receipt | None:

@@ -72,6 +72,14 @@ class KubernetesBackend:
                 run.observe(replica, pod)
         return await run.see_through()
 
+    async def abort(self, assignment: Assignment, how: Exit) -> Exit:
+        """In their grace period the pods stage what they have. `forget` sees to any that stay."""
+        await self._service.confirm_lease()
+        for pod in list(self._pods.get(RunId(assignment.job.id, assignment.run.number), {}).values()):
+            namespace, name = key_of(pod)
+            await self._client.delete(PODS, name, namespace)
+        return how
+
     async def forget(self, assignment: Assignment) -> None:
         run = RunId(assignment.job.id, assignment.run.number)
         self._runs.pop(run, None)

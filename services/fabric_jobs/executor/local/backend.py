@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from fabric_jobs.executor.backend import Assignment, Exit
@@ -12,14 +13,16 @@ from fabric_jobs.executor.local.caches import Caches
 from fabric_jobs.executor.local.dry_run import dry_run
 from fabric_jobs.executor.local.files import RunFiles
 from fabric_jobs.executor.local.machine import this_machine
-from fabric_jobs.executor.local.orders import exit_of, order_for
+from fabric_jobs.executor.local.orders import DELETED, exit_of, order_for
 from fabric_jobs.executor.local.ports import Ports
 from fabric_jobs.executor.local.supervision import Launcher, Supervised
 from fabric_jobs.executor.local.telemetry import Telemetry
 from fabric_jobs.executor.local.variables import Inheritance
 from fabric_jobs.executor.local.workspace import ReplicaFolders, RunName, Workspace
 from fabric_jobs.executor.settings import ExecutorSettings
+from fabric_jobs.runtime.bulkheads import FABRIC_ITSELF
 from fabric_jobs.runtime.driver import drive
+from fabric_jobs.runtime.job_faults import passed_over
 from fabric_jobs.runtime.service import Service
 from fabric_jobs.runtime.settings import StartError
 from fabric_jobs.state.resuming import needed_checkpoints
@@ -71,8 +74,8 @@ class LocalBackend:
         how = await self._see_through(assignment)
         if how.ending == "completed":
             return how
-        size_bytes = await asyncio.to_thread(self._workspace.checkpoints.size_bytes, assignment.job)
-        return replace(how, checkpoint_bytes=size_bytes)
+        measure = partial(self._workspace.checkpoints.size_bytes, assignment.job)
+        return replace(how, checkpoint_bytes=await self._files.on_disk(assignment.job.team, measure))
 
     async def _see_through(self, assignment: Assignment) -> Exit:
         name = RunName.of(assignment.job, assignment.run)
@@ -114,7 +117,9 @@ class LocalBackend:
     async def _prepare(self, assignment: Assignment, attempt: Path) -> Exit | None:
         if not (assignment.spec.source or assignment.spec.inputs or assignment.spec.resume):
             return None
-        preparing = asyncio.create_task(self._files.prepare(assignment, attempt))
+        preparing = asyncio.create_task(
+            self._files.prepare(assignment, attempt, self._service.state.config.allowed)
+        )
         stopping = asyncio.create_task(assignment.stop.wait())
         try:
             await asyncio.wait([preparing, stopping], return_when=asyncio.FIRST_COMPLETED)
@@ -145,7 +150,8 @@ class LocalBackend:
             how = exit_of(assignment, ended)
         elif self._workspace.started(name) == supervised.folder:
             await supervised.kill_leftovers()
-            how = _lost("its supervisor was killed, or the machine restarted")
+            is_there = supervised.folder.exists()
+            how = _lost("its supervisor was killed, or the machine restarted") if is_there else DELETED
         else:
             return None
         return await self._hand_over(how, assignment.job, name, supervised.folder)
@@ -159,6 +165,13 @@ class LocalBackend:
         await asyncio.wait([staging], timeout=QUICK_STAGING_S)
         return replace(how, staging=not staging.done())
 
+    async def abort(self, assignment: Assignment, how: Exit) -> Exit:
+        name = RunName.of(assignment.job, assignment.run)
+        if (attempt := self._workspace.withdraw(name)) is None:
+            return replace(how, left_nothing=True)
+        await _end(attempt)
+        return await self._hand_over(how, assignment.job, name, attempt)
+
     async def forget(self, assignment: Assignment) -> None:
         name = RunName.of(assignment.job, assignment.run)
         try:
@@ -169,7 +182,8 @@ class LocalBackend:
                 [started] if started else [a for a, n in self._workspace.attempts().items() if n == name]
             )
             checkpoint, outcome = self._workspace.checkpoints.of(assignment.job), assignment.job.outcome
-            await self._files.remove(*attempts, *([checkpoint] if outcome == "succeeded" else []))
+            spent = [*attempts, *([checkpoint] if outcome == "succeeded" else [])]
+            await self._files.remove(assignment.job.team, *spent)
             if outcome not in (None, "succeeded"):
                 await self._retire(checkpoint, outcome)
             self._caches.used_by(assignment.job.team)
@@ -192,26 +206,24 @@ class LocalBackend:
         wanted = needed_checkpoints(self._service.state) if checkpoints else ()
         for folder, job_id in checkpoints.items():
             if job_id not in wanted:
-                await self._retire(folder, self._service.state.outcome(job_id))
+                with passed_over("executor", job_id):
+                    await self._retire(folder, self._service.state.outcome(job_id))
         await asyncio.to_thread(self._workspace.expire_claims)
 
     async def _retire(self, checkpoint: Path, outcome: Outcome | None) -> None:
         keep_ms = 0 if outcome == "succeeded" else self._service.state.config.retention.checkpoints_ms
-        await asyncio.to_thread(
-            self._workspace.checkpoints.expire, checkpoint, self._service.now_ms(), keep_ms
-        )
+        expire = partial(self._workspace.checkpoints.expire, checkpoint, self._service.now_ms(), keep_ms)
+        await self._files.on_disk(FABRIC_ITSELF, expire)
 
     async def _clear(self, attempt: Path, name: RunName) -> None:
-        if self._workspace.started(name) == attempt:
-            with closing(Supervised(attempt)) as supervised:
-                supervised.stop(grace_ms=0)
-                if not await supervised.wait_ended():
-                    await supervised.kill_leftovers()
-            job = self._service.state.jobs.get(name.job)
-            owed = [run for run in job.runs if RunName.of(job, run) == name] if job else []
-            if job and owed and owed[0].exit and owed[0].exit.staging and not job.publication:
-                await self._files.stage(job, name, attempt)
-        await self._files.remove(attempt)
+        with passed_over("executor", name.job):
+            if self._workspace.started(name) == attempt:
+                await _end(attempt)
+                job = self._service.state.jobs.get(name.job)
+                owed = [run for run in job.runs if RunName.of(job, run) == name] if job else []
+                if job and owed and owed[0].exit and owed[0].exit.staging and not job.publication:
+                    await self._files.stage(job, name, attempt)
+            await self._files.remove(FABRIC_ITSELF, attempt)
         self._in_hand.discard(name)
 
     async def dry_run(self, question: DryRunQuestion) -> DryRunAnswer:
@@ -226,6 +238,13 @@ class LocalBackend:
                     pieces = Folder(attempt).stream(f"{question.replica}/log", question.offset)
                     return LogAnswer(found=True, data=next(pieces, b"")[:LOG_PIECE_BYTES])
         return LogAnswer()
+
+
+async def _end(attempt: Path) -> None:
+    with closing(Supervised(attempt)) as supervised:
+        supervised.stop(grace_ms=0)
+        if not await supervised.wait_ended():
+            await supervised.kill_leftovers()
 
 
 def _lost(detail: str) -> Exit:

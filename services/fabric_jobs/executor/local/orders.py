@@ -1,6 +1,7 @@
 """From an assignment to the supervisor's order, and from the supervisor's ending to an exit."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 from fabric_jobs.executor.backend import Assignment, Exit
@@ -9,8 +10,11 @@ from fabric_jobs.executor.environment import Rendezvous, RunFolders, expanded_en
 from fabric_jobs.executor.local.protocol import Entry, LocalOrder
 from fabric_jobs.executor.local.workspace import ReplicaFolders, RunName, Workspace, make_shortcut
 from fabric_jobs.executor.process.order import ReplicaOrder, exit_code, is_success
-from fabric_schemas.reasons.executor import RunLost
+from fabric_schemas.reasons.executor import FolderDeleted, RunLost
 from fabric_schemas.units import MIB
+
+DELETED = Exit("failed", FolderDeleted(), left_nothing=True)
+"""Not lost: a job that does this to itself would be run again and again."""
 
 
 def order_for(
@@ -79,6 +83,8 @@ def exit_of(assignment: Assignment, entry: Entry) -> Exit:
         return Exit("completed", exit_code=0, at_ms=at_ms)
     if ending["cause"] == "stopped":
         return Exit("stopped", exit_code=code, at_ms=at_ms)
+    if ending["cause"] == "deleted":
+        return replace(DELETED, at_ms=at_ms)
     if ending["cause"] == "abandoned":
         return Exit("lost", RunLost(detail=ending.get("detail", "")), at_ms=at_ms)
     replica = ending.get("replica") if spec.replicas > 1 else None

@@ -20,7 +20,10 @@ def supervise(bell: int, control: int) -> None:
         Path(order["claim"]).symlink_to(Path.cwd())
     except FileExistsError:
         return  # another attempt has started this run, or the executor has withdrawn it
-    supervisor.record({"ending": supervisor.run()})
+    ending = supervisor.run()
+    if ending["cause"] == "exit" and not Path(ORDER).exists():
+        ending["cause"] = "deleted"  # with its outputs, so this was no success
+    supervisor.record({"ending": ending})
 
 
 class _LocalSupervisor(Supervisor):
@@ -37,7 +40,7 @@ class _LocalSupervisor(Supervisor):
 
     def look_around(self) -> None:
         if not Path(ORDER).exists():
-            self.stop({"cause": "abandoned", "detail": "its folder was deleted"}, grace_ms=0)
+            self.stop({"cause": "deleted"}, grace_ms=0)
         with suppress(OSError):
             os.utime(self._shortcut, follow_symlinks=False)  # or it is cleaned out of /tmp under a long run
 

@@ -8,7 +8,7 @@ from typing import Literal
 from typing_extensions import TypedDict
 
 Stage = Literal["setup", "command"]
-Cause = Literal["exit", "stopped", "timeout", "memory", "scratch", "not_started", "abandoned"]
+Cause = Literal["exit", "stopped", "timeout", "memory", "scratch", "not_started", "abandoned", "deleted"]
 
 
 class ReplicaOrder(TypedDict):

@@ -1,7 +1,9 @@
 """What memory holds of the ended jobs, and moving it to the store so that it stays small."""
 
 import asyncio
+from bisect import bisect_left
 from hashlib import blake2b
+from itertools import accumulate
 
 import structlog
 from pydantic import BaseModel
@@ -16,8 +18,11 @@ from fabric_jobs.gateway.prefixes import PrefixMap
 from fabric_jobs.runtime.settings import StartError
 from fabric_jobs.storage import StorageError
 from fabric_schemas.records import Job
+from fabric_schemas.units import MIB
 
 VOLUMES_PER_INDEX = 25
+VOLUME_BYTES = 8 * MIB
+"""Of what jobs bring along. A volume is read whole, so large jobs make for volumes of fewer."""
 _RETRY_S = 2
 
 log = structlog.get_logger()
@@ -47,6 +52,8 @@ class Filing:
         """Every job that no index covers."""
         self._rows = saved.rows
         self._volume_jobs = volume_jobs
+        self._sizes = [_size_bytes(job) for job in self.unfiled]
+        self._unfiled_bytes = sum(self._sizes)
         self._filter: BloomFilter | None = None
         self._filtered: set[str] = set()
         """The indexes that the filter covers."""
@@ -63,8 +70,13 @@ class Filing:
     def add(self, job: Job) -> None:
         self.ids.put(job.id, job)
         self.unfiled.append(job)
-        if len(self.unfiled) >= self._volume_jobs:
+        self._sizes.append(_size_bytes(job))
+        self._unfiled_bytes += self._sizes[-1]
+        if self._fills_a_volume():
             self._has_work.set()
+
+    def _fills_a_volume(self) -> bool:
+        return len(self.unfiled) >= self._volume_jobs or self._unfiled_bytes >= VOLUME_BYTES
 
     def indexes_that_may_hold(self, request: str) -> list[str]:
         """The names of those to search for the jobs of a request. For a new one, nearly always none."""
@@ -91,7 +103,7 @@ class Filing:
         while True:
             if sum(not part.is_index for part in self.parts) >= VOLUMES_PER_INDEX:
                 await self._write_index()
-            elif len(self.unfiled) >= self._volume_jobs:
+            elif self._fills_a_volume():
                 await self._write_volume()
             else:
                 return
@@ -107,14 +119,20 @@ class Filing:
         self._filtered.add(index)
 
     async def _write_volume(self) -> None:
-        jobs, previous = self.unfiled[: self._volume_jobs], self.parts[-1].name if self.parts else ""
+        # The jobs alone decide where it ends, so every replica writes the same volumes.
+        count = bisect_left(list(accumulate(self._sizes[: self._volume_jobs])), VOLUME_BYTES) + 1
+        jobs, previous = (
+            self.unfiled[: min(count, self._volume_jobs)],
+            self.parts[-1].name if self.parts else "",
+        )
 
         def write() -> tuple[Summary, list[Row]]:
             name = volumes.name_after(previous, jobs)
             return summary.of_jobs(name, jobs), volumes.write(self.files, name, jobs)
 
         written, rows = await asyncio.to_thread(write)
-        del self.unfiled[: len(jobs)]
+        self._unfiled_bytes -= sum(self._sizes[: len(jobs)])
+        del self.unfiled[: len(jobs)], self._sizes[: len(jobs)]
         self.parts += (written,)
         self._rows += rows
         for row in rows:
@@ -134,6 +152,10 @@ class Filing:
         self._rows, self.ids = [], PrefixMap()
         for job in self.unfiled:
             self.ids.put(job.id, job)
+
+
+def _size_bytes(job: Job) -> int:
+    return len(to_json(job.accepted or job.request))
 
 
 def _restored(checkpoint: bytes | None) -> _Saved:

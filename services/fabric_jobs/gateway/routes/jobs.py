@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query
 
 from fabric_jobs.gateway import explaining
 from fabric_jobs.gateway.deps import Anyone, Limit, Live, NamedJob, Position, Team, Wait, When, read_moment
+from fabric_jobs.gateway.errors import answering_for
 from fabric_jobs.gateway.present import timeline_view
 from fabric_jobs.gateway.view import PhaseFilter
 from fabric_schemas.api.jobs import IntervalView, JobPage, JobView, Why
@@ -28,7 +29,7 @@ async def jobs(
     found = await gateway.view.newest(team=team, phase=phase, sweep=sweep, before=cursor, limit=limit + 1)
     page = found[:limit]
     return JobPage(
-        items=tuple(gateway.show(job, caller, with_spec=False) for job in page),
+        items=tuple(gateway.show_among_others(job, caller) for job in page),
         next=page[-1].sequence if len(found) > limit else None,
     )
 
@@ -46,18 +47,21 @@ async def job(
         if job.phase.is_final or (seen is not None and len(job.applied) > seen):
             break
         await gateway.changed(job.id, left_s)
-    return gateway.show(job, caller)
+    with answering_for(job):
+        return gateway.show(job, caller)
 
 
 @router.get("/jobs/{job}/why")
 async def why(job: NamedJob, gateway: Live, caller: Anyone, at: When = None) -> Why:
     """What a job waits for and what would end the wait. With `at`, what it waited for then."""
-    if at is None:
-        return await explaining.why_now(gateway, job, caller)
-    return await explaining.why_then(gateway, job, caller, read_moment("at", at, gateway.now_ms()))
+    with answering_for(job):
+        if at is None:
+            return await explaining.why_now(gateway, job, caller)
+        return await explaining.why_then(gateway, job, caller, read_moment("at", at, gateway.now_ms()))
 
 
 @router.get("/jobs/{job}/timeline")
 async def timeline(job: NamedJob, caller: Anyone) -> list[IntervalView]:
     """The intervals of a job's life, without gap or overlap."""
-    return timeline_view(job, caller)
+    with answering_for(job):
+        return timeline_view(job, caller)

@@ -1,7 +1,7 @@
 """What a job prints: from the executor while it has the run, and from the store afterwards."""
 
-import asyncio
 import codecs
+from functools import partial
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query
@@ -76,7 +76,5 @@ async def _read(gateway: Gateway, job: Job, which: Replica, offset: int) -> byte
         except Unanswered:
             if job.runs[which.run - 1].exit is None:
                 raise
-    place = job.spec.outputs
-    return (
-        await asyncio.to_thread(read_stored_log, gateway.store, place, which, offset, LOG_PIECE_BYTES) or b""
-    )
+    read = partial(read_stored_log, gateway.store, job, which, offset, LOG_PIECE_BYTES)
+    return await gateway.in_thread(job.team, job.spec.outputs, read) or b""

@@ -70,5 +70,5 @@ def _items(gateway: Gateway, answer: QueueAnswer, offset: int, caller: Caller) -
             "layer": layer_of(interval),
             "message": message_of(interval, job, caller),
         }
-        view = dict(gateway.show(job, caller, with_spec=False)) | fresh
+        view = dict(gateway.show_among_others(job, caller)) | fresh
         yield QueuedJob(**view, position=position, estimate=row.estimate)

@@ -1,17 +1,17 @@
 """A job's published results, for people who cannot reach the store themselves."""
 
-import asyncio
-from functools import lru_cache
-from itertools import chain
+from collections.abc import AsyncIterator
+from functools import lru_cache, partial
 
 from fastapi import APIRouter
 from fastapi.responses import StreamingResponse
 
 from fabric_jobs.gateway.access import require_read
-from fabric_jobs.gateway.deps import Anyone, NamedJob
+from fabric_jobs.gateway.core import Gateway
+from fabric_jobs.gateway.deps import Anyone, Live, NamedJob
 from fabric_jobs.gateway.errors import Refusal
-from fabric_jobs.storage import Missing, open_store
-from fabric_jobs.storage.results import read_manifest
+from fabric_jobs.storage import Missing, Store, open_store
+from fabric_jobs.storage.results import open_results, read_manifest
 from fabric_jobs.storage.trees import escaped_key
 from fabric_schemas.api.access import Caller
 from fabric_schemas.manifest import MANIFEST_NAME, Manifest
@@ -25,11 +25,11 @@ _AS_A_FILE = {"Content-Disposition": "attachment", "X-Content-Type-Options": "no
 
 
 @router.get("/jobs/{job}/manifest")
-async def manifest(job: NamedJob, caller: Anyone) -> Manifest:
+async def manifest(job: NamedJob, gateway: Live, caller: Anyone) -> Manifest:
     """Every file of the job's results, with its size and SHA-256."""
-    folder = _results_folder(job, caller)
+    results = await _results(gateway, job, caller)
     try:
-        return await asyncio.to_thread(read_manifest, open_store(folder))
+        return await gateway.in_thread(job.team, results.root, partial(_manifest, results.root, job.id))
     except Missing as error:
         raise _gone(error) from None
 
@@ -39,31 +39,47 @@ async def manifest(job: NamedJob, caller: Anyone) -> Manifest:
     response_class=StreamingResponse,
     responses={200: {"content": {_BYTES: {}}}},
 )
-async def file(job: NamedJob, caller: Anyone, path: str) -> StreamingResponse:
+async def file(job: NamedJob, gateway: Live, caller: Anyone, path: str) -> StreamingResponse:
     """One file that the manifest lists. A path with a line break is asked for as `escaped/<its SHA-256>`."""
-    folder = _results_folder(job, caller)
+    results = await _results(gateway, job, caller)
     try:
-        if (key := (await asyncio.to_thread(_listed, folder)).get(path)) is None:
+        listed = await gateway.in_thread(job.team, results.root, partial(_listed, results.root, job.id))
+        if (key := listed.get(path)) is None:
             raise Refusal(404, "no_such_file", f"The manifest of {job.id} does not list that file.")
-        chunks = open_store(folder).stream(key)
-        first = await asyncio.to_thread(next, chunks, b"")  # while a failure can still be the status
+        read = partial(gateway.in_thread, job.team, results.root, partial(next, results.stream(key), b""))
+        first = await read()  # while a failure can still be the status
     except Missing as error:
         raise _gone(error) from None
-    return StreamingResponse(chain([first], chunks), media_type=_BYTES, headers=_AS_A_FILE)
+
+    async def chunks(chunk: bytes) -> AsyncIterator[bytes]:
+        while chunk:
+            yield chunk
+            chunk = await read()
+
+    return StreamingResponse(chunks(first), media_type=_BYTES, headers=_AS_A_FILE)
 
 
-def _results_folder(job: Job, caller: Caller) -> str:
+async def _results(gateway: Gateway, job: Job, caller: Caller) -> Store:
     require_read(caller, job.team, "results")
     if job.publication:
-        return job.publication.manifest.removesuffix(MANIFEST_NAME)
+        folder = job.publication.manifest.removesuffix(f"/{MANIFEST_NAME}")
+        return await gateway.in_thread(
+            job.team, folder, partial(open_results, folder, by_tenant=job.by_tenant)
+        )
     advice = "Nothing was published." if job.phase.is_final else f"`fabctl wait {job.id}` waits for them."
     raise Refusal(409, "no_results", f"{job.id} has no results: its phase is {job.phase}. {advice}")
 
 
+def _manifest(folder: str, job: str) -> Manifest:
+    if (found := read_manifest(open_store(folder))).job != job:
+        raise Missing(folder, "another job's results are in its place")
+    return found
+
+
 @lru_cache(maxsize=8)
-def _listed(folder: str) -> dict[str, str]:
+def _listed(folder: str, job: str) -> dict[str, str]:
     """Where each file is. A manifest never changes, and a download asks for its files one after another."""
-    files = read_manifest(open_store(folder)).everything
+    files = _manifest(folder, job).everything
     keys = {file.path: file.key for file in files}
     keys |= {file.path: keys.get(file.link_to, file.key) for file in files if file.link_to}
     return keys | {escaped_key(path): key for path, key in keys.items() if "\n" in path}

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 from tempfile import TemporaryFile
 from typing import IO, Annotated
 
@@ -68,7 +69,9 @@ async def rerun(
     }
     again = validate_job(await request_of(gateway, job)).model_copy(update=changes)
     original = job.id if job.accepted else None
-    request = await submitting.draft(gateway, again, caller, key=key, rerun_of=original)
+    request = await submitting.draft(
+        gateway, again, caller, key=key, rerun_of=original, by_tenant=job.by_tenant
+    )
     if request.missing:
         await _claim_source(gateway, job)
     return _answered(await submitting.submit(gateway, request, caller), response)
@@ -110,7 +113,9 @@ async def check(body: Document, gateway: Live, caller: Anyone) -> CheckResult:
     team = submitting.team_for(gateway.state, caller, job.team)
     gateway.spend(team)
     first = expand_sweep(await submitting.with_whole_ids(gateway, job, caller))[0]
-    question = CheckQuestion(team=team, request=first.to_request() | {"team": team})
+    question = CheckQuestion(
+        team=team, request=first.to_request() | {"team": team}, by_tenant=not caller.is_operator
+    )
     answer = await gateway.service.ask("preflight", "check", question, CheckAnswer, _CHECK_PATIENCE_S)
     if answer.spec is None:
         return CheckResult(ok=False, **dict(answer))
@@ -132,7 +137,8 @@ async def upload_source(request: Request, gateway: Live, caller: Anyone, team: T
             file.write(chunk)
         # Preflight rejects the job of a team that does not exist, and nothing is kept for one.
         store = gateway.store if team in gateway.state.config.teams else None
-        return await asyncio.to_thread(_keep, file, team, store, gateway.now_ms())
+        keep = partial(_keep, file, team, store, gateway.now_ms())
+        return await gateway.in_thread(team, gateway.store.root, keep, patience_s=None)
 
 
 def _keep(file: IO[bytes], team: str, store: Store | None, now_ms: int) -> StoredSource:

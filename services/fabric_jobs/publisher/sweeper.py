@@ -1,0 +1,83 @@
+"""Clears what jobs have left in Fabric's own store, once their results are safe."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+from fabric_jobs.publisher.retention import is_kept
+from fabric_jobs.runtime.bulkheads import FABRIC_ITSELF, Bulkheads
+from fabric_jobs.runtime.job_faults import passed_over
+from fabric_jobs.runtime.service import Service, Unanswered
+from fabric_jobs.state.resuming import resumed_jobs
+from fabric_jobs.storage import StorageError, Store
+from fabric_jobs.storage.layout import CHECKPOINTS, JOBS, checkpoint_prefix, job_prefix
+from fabric_schemas.events.jobs import Outcome
+from fabric_schemas.questions import EndedJobAnswer, EndedJobQuestion
+from fabric_schemas.records import Job
+
+SWEEP_INTERVAL_S = 3600
+
+_Result = TypeVar("_Result")
+
+
+class Sweeper:
+    def __init__(self, service: Service, staging: Store, bulkheads: Bulkheads) -> None:
+        self._service, self._staging, self._bulkheads = service, staging, bulkheads
+
+    async def clear_published(self, job: Job) -> None:
+        if job.publication and not all(run.exit and run.exit.left_nothing for run in job.runs):
+            await self._clear(job.id, job_prefix)
+            if not job.checkpoint:
+                await self._clear(job.id, checkpoint_prefix)
+
+    async def keep_sweeping(self) -> None:
+        while True:
+            with suppress(StorageError):
+                await self._sweep()
+            await asyncio.sleep(SWEEP_INTERVAL_S)
+
+    async def _sweep(self) -> None:
+        """Clear what an outage or a late upload left behind. A cancelled job's files may be its only copy."""
+        for job, outcome in (await self._outcomes(await self._jobs_under(JOBS))).items():
+            if outcome in ("succeeded", "failed"):
+                await self._clear(job, job_prefix)
+        unkept = [job for job in await self._jobs_under(CHECKPOINTS) if not await self._may_be_kept(job)]
+        for job in (await self._outcomes(unkept)).keys() - resumed_jobs(self._service.state):
+            await self._clear(job, checkpoint_prefix)
+
+    async def _jobs_under(self, prefix: str) -> set[str]:
+        return await self._in_thread(lambda: {key.split("/")[1] for key, _ in self._staging.walk(prefix)})
+
+    async def _may_be_kept(self, job: str) -> bool:
+        with passed_over("publisher", job), suppress(StorageError):
+            return await self._in_thread(partial(is_kept, self._staging, job, self._service.now_ms()))
+        return True
+
+    async def _outcomes(self, jobs: Iterable[str]) -> dict[str, Outcome]:
+        """Of those that have ended. A job that nobody knows is left alone: the log may yet be restored."""
+        state, outcomes, unknown = self._service.state, {}, []
+        for job in jobs:
+            if outcome := state.ended.outcome(job):
+                outcomes[job] = outcome
+            elif job not in state.jobs:
+                unknown.append(job)
+        try:
+            for job in unknown:
+                question = EndedJobQuestion(job=job, sequence=state.sequence)
+                if ended := (await self._service.ask("gateway", "ended_job", question, EndedJobAnswer)).job:
+                    outcomes[job] = ended.outcome
+        except Unanswered as error:
+            self._service.log.warning("old_jobs_not_swept", error=str(error))
+        return outcomes
+
+    async def _clear(self, job: str, prefix_of: Callable[[str], str]) -> None:
+        with passed_over("publisher", job):
+            try:
+                await self._in_thread(partial(self._staging.delete_tree, prefix_of(job)))
+            except StorageError as error:
+                self._service.log.warning("staging_not_cleared", prefix=prefix_of(job), error=str(error))
+
+    async def _in_thread(self, work: Callable[[], _Result]) -> _Result:
+        return await self._bulkheads.run(FABRIC_ITSELF, FABRIC_ITSELF, work)
