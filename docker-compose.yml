@@ -97,6 +97,7 @@ services:
       FABRIC_REDIS_URL: redis://redis:6379
       FABRIC_REDIS_PASSWORD_FILE: /run/secrets/redis
       FABRIC_CONFIG: /etc/fabric/fabric.yaml
+      FABRIC_NEWEST_RULES: "true"
       FABRIC_JAEGER_URL: http://127.0.0.1:16686
     depends_on:
       nats: {condition: service_healthy}

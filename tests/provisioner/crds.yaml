@@ -90,3 +90,18 @@ spec:
                       count: {type: integer, minimum: 1}
                       podTemplateRef: {type: object, properties: {name: {type: string, maxLength: 253}}}
             status: {type: object, x-kubernetes-preserve-unknown-fields: true}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: ec2nodeclasses.karpenter.k8s.aws}
+spec:
+  group: karpenter.k8s.aws
+  scope: Cluster
+  names: {kind: EC2NodeClass, plural: ec2nodeclasses}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      schema:
+        openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}

@@ -261,6 +261,17 @@ def test_k12b_a_stock_out_is_one_wait_however_often_it_is_tried():
     ]
 
 
+@pytest.mark.parametrize("answer", ["2m", "15m"])
+def test_a_cloud_that_is_slow_to_refuse_is_asked_for_every_offer_before_any_twice(answer):
+    grow = {"types": "g.small", "zones": ["a", "b"], "capacity": ["spot", "on_demand"]}
+    s = Burst(grow, simulated={"answer": answer, "shortages": [{}]})
+    s.submit("a", gpu=1, preemptible=True)
+    s.until("3h")
+
+    asked = [(order.capacity, order.zone) for order in s.events(MachineRequested)]
+    assert asked[:8] == [("spot", "a"), ("spot", "b"), ("on_demand", "a"), ("on_demand", "b")] * 2
+
+
 def test_a_job_stuck_on_supply_does_not_keep_its_team_from_capacity_that_exists():
     s = Burst(
         {},

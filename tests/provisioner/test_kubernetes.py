@@ -7,15 +7,19 @@ import pytest
 import yaml
 
 from fabric_jobs.kube import Resource, condition
-from fabric_jobs.kube.objects import NODES
+from fabric_jobs.kube.objects import NODES, PODS, RESOURCE_SLICES
 from fabric_jobs.provisioner.clouds.autoscaler import POD_TEMPLATES, REQUESTS, SHIELD
-from fabric_jobs.provisioner.clouds.karpenter import EVENTS, NODE_CLAIMS
+from fabric_jobs.provisioner.clouds.cluster import EVENTS
+from fabric_jobs.provisioner.clouds.karpenter import NODE_CLAIMS
 from tests.support.cloud import CATALOGUE
 from tests.support.kube_nodes import SERVICE_ACCOUNTS, gpu, node
+from tests.support.kube_pods import now
 from tests.support.kube_site import RBAC, Site
 from tests.support.waiting import wait_until
 
 CRDS = Resource("apiextensions.k8s.io/v1", "customresourcedefinitions")
+DAEMON_SETS = Resource("apps/v1", "daemonsets")
+NODE_CLASSES = Resource("karpenter.k8s.aws/v1", "ec2nodeclasses")
 RULES = Path(__file__).parents[2] / "deploy/helm/fabric/files/provisioner-rbac.yaml"
 JOB = {"command": ["true"], "resources": {"gpu": 1}}
 
@@ -27,7 +31,7 @@ class Controller:
         self.site, self.system = site, site.system
         self.selector = f"fabric.dev/installation={site.name}"
 
-    def configure(self, provider, **grow):
+    def configure(self, provider, settings=(), **grow):
         pool = {
             "name": "burst",
             "slices": {"share": False},
@@ -38,6 +42,7 @@ class Controller:
             "catalogue": CATALOGUE,
             "batch": "0s",
             "provisioning_request": {"namespace": self.site.name},
+            **dict(settings),
         }
         self.site.client.apply_config(self.site.config | {"pools": [pool], "cloud": cloud})
 
@@ -65,6 +70,20 @@ class Controller:
         changes = {"status": {"conditions": [{"type": kind, "status": status, **fields}]}}
         namespace = item["metadata"].get("namespace", "")
         self.site.admin("patch", resource, f"{name_of(item)}/status", namespace, changes=changes)
+
+    def report(self, about, reason, message, namespace="default", kind="NodeClaim", source="karpenter"):
+        event = {
+            "metadata": {"generateName": f"{about}.", "namespace": namespace},
+            "involvedObject": {"kind": kind, "name": about}
+            | ({} if kind == "NodeClaim" else {"namespace": namespace}),
+            "type": "Normal" if kind == "Pod" else "Warning",
+            "source": {"component": source},
+            "lastTimestamp": now(),
+        }
+        self.site.admin("create", EVENTS, event | {"reason": reason, "message": message})
+
+    def report_scale_up(self, request, reason, message):
+        self.report(f"{name_of(request)}-0-0", reason, message, self.site.name, "Pod", "cluster-autoscaler")
 
     def add_node(self, name, labels, gpus=1, taints=None):
         cards = [gpu("NVIDIA L4", "24Gi")] * gpus
@@ -135,14 +154,11 @@ def test_karpenter_falls_back_after_a_stock_out_runs_the_job_and_gives_the_machi
 
     cloud.site.until_why(job, "machine_requested")
     cloud.system.part("provisioner").kill()
-    warning = {
-        "metadata": {"name": name_of(first), "namespace": "default"},
-        "involvedObject": {"kind": "NodeClaim", "name": name_of(first)},
-        "type": "Warning",
-        "reason": "InsufficientCapacityError",
-        "message": "all requested instance types were unavailable during launch",
-    }
-    cloud.site.admin("create", EVENTS, warning)
+    cloud.report(
+        name_of(first),
+        "InsufficientCapacityError",
+        "all requested instance types were unavailable during launch",
+    )
     cloud.site.admin("delete", NODE_CLAIMS, name_of(first))
     cloud.system.part("provisioner").start()
 
@@ -155,6 +171,112 @@ def test_karpenter_falls_back_after_a_stock_out_runs_the_job_and_gives_the_machi
     assert "stock_out" in [interval.code for interval in cloud.site.client.timeline(job)]
     cloud.until_all_is_given_back(NODE_CLAIMS)
     cloud.site.admin("delete", NODES, joined)
+
+
+def test_nvidias_daemons_reach_a_machine_from_karpenter_and_other_pods_do_not(cloud):
+    def daemon_set(name, tolerations):
+        pod = {
+            "nodeSelector": {"fabric.dev/installation": cloud.site.name},
+            "tolerations": tolerations,
+            "terminationGracePeriodSeconds": 0,
+            "containers": [{"name": name, "image": name, "command": ["sleep", "300"]}],
+        }
+        labels = {"app": name}
+        spec = {
+            "selector": {"matchLabels": labels},
+            "template": {"metadata": {"labels": labels}, "spec": pod},
+        }
+        cloud.site.admin(
+            "create", DAEMON_SETS, {"metadata": {"name": name, "namespace": cloud.site.name}, "spec": spec}
+        )
+
+    def placed():
+        pods = cloud.site.admin("list", PODS, cloud.site.name)
+        return {pod["metadata"]["labels"]["app"]: pod["spec"].get("nodeName") for pod in pods}
+
+    daemon_set("other", [])
+    # `daemonsets.tolerations` in the values of NVIDIA's gpu-operator chart.
+    daemon_set("driver", [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}])
+    with_efa = [
+        each | {"extended": {"vpc.amazonaws.com/efa": 1, "hugepages-2Mi": "1Gi"}} for each in CATALOGUE
+    ]
+    cloud.configure("karpenter", {"catalogue": with_efa}, types="g.quad")
+    job = cloud.system.submit(JOB)
+    claim = cloud.one(NODE_CLAIMS)
+    assert claim["spec"]["resources"] == {"requests": {"vpc.amazonaws.com/efa": "1"}}
+    cloud.set_condition(NODE_CLAIMS, claim, "Launched")
+    joined = f"{cloud.site.name}-bare"
+    bare, cards = node(
+        joined,
+        "burst",
+        gpus=[gpu("NVIDIA L4", "24Gi")] * 4,
+        labels=claim["metadata"]["labels"],
+        taints=claim["spec"]["taints"],
+    )
+    cloud.site.kubelet.add((bare,))
+    cloud.site.until_why(job, "awaiting_gpus")
+
+    cloud.until(lambda: placed() == {"driver": joined}, "the driver's pod, and no other")
+    cloud.site.admin("create", RESOURCE_SLICES, cards)
+    assert cloud.system.until(job).phase == "succeeded"
+    assert placed() == {"driver": joined}
+
+    for name in ("driver", "other"):
+        cloud.site.admin("delete", DAEMON_SETS, name, cloud.site.name)
+    cloud.until_all_is_given_back(NODE_CLAIMS)
+    cloud.site.admin("delete", NODES, joined)
+
+
+def lacks_its_spot_role(cloud, claim):
+    said = "insufficient capacity, with fleet error(s), AuthFailure.ServiceLinkedRoleCreationNotPermitted"
+    cloud.report(name_of(claim), "InsufficientCapacityError", f"NodeClaim {name_of(claim)} event: {said}")
+    cloud.site.admin("delete", NODE_CLAIMS, name_of(claim))
+    return f"({said})"
+
+
+def is_denied_by_iam(cloud, claim):
+    said = "User is not authorized to perform this operation due to a service control policy"
+    cloud.set_condition(NODE_CLAIMS, claim, "Launched", "Unknown", reason="Unauthorized", message=said)
+    return f"(Unauthorized: {said})"
+
+
+def has_a_node_class_that_is_not_ready(cloud, claim):
+    """Karpenter then deletes the claim, and writes no Event."""
+    node_class = {
+        "apiVersion": NODE_CLASSES.api_version,
+        "kind": "EC2NodeClass",
+        "metadata": {"name": "default"},
+    }
+    cloud.site.admin("create", NODE_CLASSES, node_class)
+    conditions = [
+        {
+            "type": "Ready",
+            "status": "False",
+            "reason": "UnhealthyDependents",
+            "message": "SubnetsReady=False",
+        },
+        {
+            "type": "SubnetsReady",
+            "status": "False",
+            "reason": "SubnetsNotFound",
+            "message": "SubnetSelector did not match any Subnets",
+        },
+    ]
+    cloud.site.admin("patch", NODE_CLASSES, "default/status", changes={"status": {"conditions": conditions}})
+    cloud.site.admin("delete", NODE_CLAIMS, name_of(claim))
+    return "EC2NodeClass default is not ready: SubnetsNotFound: SubnetSelector did not match any Subnets"
+
+
+@pytest.mark.parametrize("fault", [lacks_its_spot_role, is_denied_by_iam, has_a_node_class_that_is_not_ready])
+def test_a_job_is_told_in_karpenters_words_what_karpenter_lacks(cloud, fault):
+    cloud.configure("karpenter", types="g.small", zones=fault.__name__[:3])
+    job = cloud.system.submit(JOB)
+    words = fault(cloud, cloud.one(NODE_CLAIMS))
+
+    assert words in cloud.site.until_why(job, "provider_refused").message
+    cloud.site.client.cancel(job)
+    cloud.site.admin("delete", NODE_CLASSES, "default")
+    cloud.until_all_is_given_back(NODE_CLAIMS)
 
 
 def test_karpenter_leaks_nothing_across_a_crash(cloud):
@@ -219,6 +341,70 @@ def test_the_autoscaler_is_asked_for_a_flex_start_gang_in_one_request(cloud):
     assert [machine.state for machine in cloud.site.client.capacity().machines] == ["releasing"] * 2
     for name in joined:
         cloud.site.admin("delete", NODES, name)
+    cloud.until_all_is_given_back(REQUESTS, POD_TEMPLATES)
+
+
+def test_the_autoscaler_is_asked_for_each_offer_in_turn_until_a_node_comes(cloud):
+    settings = {
+        "join_timeout": "4s",
+        "provisioning_request": {"namespace": cloud.site.name, "selectors": {"spot": {"spot": "true"}}},
+    }
+    cloud.configure(
+        "provisioning_request", settings, types="g.small", zones=["x", "y"], capacity=["spot", "on_demand"]
+    )
+    job = cloud.system.submit(JOB | {"preemptible": True})
+    asked = []
+
+    def next_request(before=None, status="True", reason="CapacityIsProvisioned"):
+        request = cloud.one(REQUESTS, other_than=before)
+        template = cloud.site.admin("get", POD_TEMPLATES, name_of(request), cloud.site.name)
+        asked.append(template["template"]["spec"]["nodeSelector"])
+        return request, partial(
+            cloud.set_condition,
+            REQUESTS,
+            request,
+            "Provisioned",
+            status,
+            reason=reason,
+            lastTransitionTime=now(),
+        )
+
+    sold_out, answer = next_request()
+    answer()
+    cloud.report_scale_up(sold_out, "TriggeredScaleUp", "pod triggered scale-up: [{spot-x 0->1 (max: 9)}]")
+    failure = "Failed adding 1 nodes to group spot-x due to OutOfResource.RESOURCE_POOL_EXHAUSTED"
+    cloud.report(
+        "cluster-autoscaler-status",
+        "ScaleUpFailed",
+        failure,
+        "kube-system",
+        "ConfigMap",
+        "cluster-autoscaler",
+    )
+
+    silent, answer = next_request(sold_out)
+    answer()
+
+    absent, answer = next_request(silent, "False", "CapacityIsNotFound")
+    objection = "pod didn't trigger scale-up: 1 max node group size reached"
+    cloud.report_scale_up(absent, "NotTriggerScaleUp", objection)
+    answer()
+
+    _, answer = next_request(absent)
+    answer()
+    joined = cloud.add_node("at-last", asked[-1])
+
+    assert cloud.system.until(job).phase == "succeeded"
+    offers = [(each["topology.kubernetes.io/zone"], "spot" in each) for each in asked]
+    assert offers == [("x", True), ("y", True), ("x", False), ("y", False)]
+    assert [
+        (each.cause, each.detail) for each in cloud.site.client.capacity().supply if each.zone in "xy"
+    ] == [
+        ("stock_out", f"ScaleUpFailed: {failure}"),
+        ("stock_out", "the autoscaler asked for it, and no node came in 4s"),
+        ("error", objection),
+    ]
+    cloud.site.admin("delete", NODES, joined)
     cloud.until_all_is_given_back(REQUESTS, POD_TEMPLATES)
 
 

@@ -20,7 +20,7 @@ from tests.support.waiting import wait_until
 OUTSIDE_KUBECONFIG = os.environ.get("FABRIC_TEST_KUBECONFIG")
 START_DEADLINE_S = 180
 CONTROLLERS = (
-    "garbagecollector,namespace,nodelifecycle,podgc,resourcequota,resource-claim-controller,"
+    "daemonset,garbagecollector,namespace,nodelifecycle,podgc,resourcequota,resource-claim-controller,"
     "serviceaccount,taint-eviction-controller"
 )
 

@@ -47,6 +47,12 @@ metadata:
 {{- $provider := dig "cloud" "provider" "simulated" $config }}
 {{- if and $services.provisioner (ne $provider "simulated") }}
 {{- $rules := index (.Files.Get "files/provisioner-rbac.yaml" | fromYaml) (replace "-" "_" $provider | lower) }}
-{{- include "fabric.grant" (list . "provisioner" "" $rules.cluster) }}
+{{- $cluster := $rules.cluster }}
+{{- range dig "cloud" "karpenter" "node_classes" dict $config | values | concat (list (dig "cloud" "karpenter" "node_class" dict $config)) }}
+{{- if and .group .kind }}
+{{- $cluster = append $cluster (dict "apiGroups" (list .group) "resources" (list (printf "%ses" (lower .kind))) "verbs" (list "get")) }}
+{{- end }}
+{{- end }}
+{{- include "fabric.grant" (list . "provisioner" "" (uniq $cluster)) }}
 {{- include "fabric.grant" (list . "provisioner" (dig "cloud" "provisioning_request" "namespace" "fabric" $config) $rules.namespace) }}
 {{- end }}

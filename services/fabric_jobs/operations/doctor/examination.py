@@ -10,7 +10,7 @@ from pydantic import SecretStr
 
 from fabric_jobs.client import Client, FabricError, UnreachableError
 from fabric_jobs.operations.doctor.fences import judge_fences
-from fabric_jobs.operations.doctor.findings import Finding, failed, ok, skipped
+from fabric_schemas.findings import Finding, failed, ok, skipped
 
 _INSTALL = "pip install 'fabric-jobs[gateway]'"
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from fabric_jobs.operations.doctor.findings import Finding, or_ok, warning
 from fabric_schemas.api.fleet import FenceStatus, FenceView
+from fabric_schemas.findings import Finding, or_ok, warning
 
 _FAULTS: dict[FenceStatus, str] = {
     "not_enforced": "let a probe pass its limit",

@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from fabric_jobs.operations.doctor.findings import Finding, failed, ok, or_ok, warning
 from fabric_schemas import subjects
 from fabric_schemas.api.instances import Instance
+from fabric_schemas.findings import Finding, failed, ok, or_ok, warning
 
 _TROUBLE_FIXES = {
     subjects.FACTS_STREAM: "Run `fabctl nats-config` again and reload NATS, if its users are those of 0.1.0.",

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fabric_jobs.operations.doctor.findings import Finding, failed, ok, or_ok, warning
 from fabric_jobs.runtime.lease import LeaderStatus
 from fabric_schemas import subjects
+from fabric_schemas.findings import Finding, failed, ok, or_ok, warning
 from fabric_schemas.units import MIB, format_bytes
 
 OLDEST_NATS = (2, 9)

@@ -14,7 +14,6 @@ from nats import errors
 from nats.aio.client import Client
 
 from fabric_jobs.operations.doctor import judgements
-from fabric_jobs.operations.doctor.findings import Finding, failed, ok, or_ok
 from fabric_jobs.operations.doctor.instances import judge_instances
 from fabric_jobs.operations.nats_config import OPERATOR, SERVICES
 from fabric_jobs.runtime.bus import Bus, LogUnavailable
@@ -24,6 +23,7 @@ from fabric_jobs.runtime.service import Service
 from fabric_jobs.runtime.settings import Settings, StartError
 from fabric_schemas import subjects
 from fabric_schemas.api.instances import Instance
+from fabric_schemas.findings import Finding, failed, ok, or_ok
 from fabric_schemas.model import ServiceName
 
 _TIMEOUT_S = 5

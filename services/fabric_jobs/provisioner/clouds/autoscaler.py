@@ -8,13 +8,15 @@ from collections.abc import Collection, Sequence
 
 from fabric_jobs.capacity.offers import TYPE_LABEL, ZONE_LABEL
 from fabric_jobs.kube import KubeClient, Mirror, Object, Resource, condition
-from fabric_jobs.kube.objects import NODES
-from fabric_jobs.provisioner.clouds.cluster import INSTALLATION_LABEL, ClusterCloud, is_deleted, refusal
+from fabric_jobs.kube.objects import NODES, time_ms
+from fabric_jobs.provisioner.clouds import scale_ups
+from fabric_jobs.provisioner.clouds.cluster import EVENTS, INSTALLATION_LABEL, ClusterCloud, is_deleted
+from fabric_jobs.provisioner.clouds.refusals import refusal
 from fabric_jobs.runtime.service import Service
 from fabric_jobs.state.machines import Machine
 from fabric_schemas.events import Event
 from fabric_schemas.events.machines import MACHINE_LABEL, MachineInterrupted, MachineLaunched, MachineReleased
-from fabric_schemas.units import SECOND_MS
+from fabric_schemas.units import SECOND_MS, format_duration
 
 REQUESTS = Resource("autoscaling.x-k8s.io/v1", "provisioningrequests")
 POD_TEMPLATES = Resource("v1", "podtemplates")
@@ -38,7 +40,14 @@ class Autoscaler(ClusterCloud):
         self._requests = self._own(REQUESTS, self._namespace)
         self._own(POD_TEMPLATES, self._namespace)
         self._nodes = Mirror(client, NODES, trim=_trimmed, on_change=self._node_changed)
-        self._mirrors.append(self._nodes)
+        self._events = Mirror(
+            client,
+            EVENTS,
+            fields=scale_ups.SELECTOR,
+            trim=scale_ups.trimmed,
+            on_change=lambda *_: self._changed.set(),
+        )
+        self._mirrors += (self._nodes, self._events)
         self._node_of: dict[str, Object] = {}
         """By machine."""
         self._marking: dict[str, str] = {}
@@ -100,11 +109,34 @@ class Autoscaler(ClusterCloud):
         failed, provisioned = condition(request, "Failed"), condition(request, "Provisioned")
         if failed.get("status") == "True":
             return [refusal(machine, _said(failed))]
-        if provisioned.get("status") == "True":
-            return [MachineLaunched(machine=machine.name, provider_id=f"{self._namespace}/{name}")]
-        if provisioned.get("reason") == "CapacityIsNotFound" and machine.order.capacity != "flex_start":
+        launched = MachineLaunched(machine=machine.name, provider_id=f"{self._namespace}/{name}")
+        if machine.order.capacity == "flex_start":
+            return [launched] if provisioned.get("status") == "True" else []
+        if provisioned.get("status") == "True" and self._nodes.synced.is_set():
+            # Here it means only that a node group was asked to grow. A node is the proof.
+            if (
+                machine.name in self._node_of
+                or machine.name in self._marking.values()
+                or await self._adopt(machine)
+            ):
+                return [launched]
+            return self._await_node(machine, request)
+        if provisioned.get("reason") == "CapacityIsNotFound":
+            if objection := scale_ups.objection(self._events.items.values(), request):
+                return [refusal(machine, objection, "stock_out" if "backoff" in objection else "error")]
             return [refusal(machine, _said(provisioned))]
         return []
+
+    def _await_node(self, machine: Machine, request: Object) -> Sequence[Event]:
+        if failure := scale_ups.failure(self._events.items.values(), request):
+            return [refusal(machine, failure)]
+        since = condition(request, "Provisioned").get("lastTransitionTime")
+        timeout_ms = self._service.state.config.cloud.join_timeout_ms
+        if self._service.now_ms() < (time_ms(since) if since else machine.requested_ms) + timeout_ms:
+            self._is_timing = True
+            return []
+        said = f"the autoscaler asked for it, and no node came in {format_duration(timeout_ms)}"
+        return [refusal(machine, said, "stock_out")]
 
     async def _create(self, machine: Machine, name: str) -> None:
         order, settings = machine.order, self._service.state.config.cloud.provisioning_request
@@ -137,8 +169,9 @@ class Autoscaler(ClusterCloud):
         """Never run. It takes over half of a new machine, so that each pod stands for one."""
         order = machine.order
         resources: Object = {"requests": {"cpu": f"{order.type.vcpus * 500 + 1}m"}}
-        if order.type.gpus and self._service.state.config.kubernetes.mechanism_of(order.pool) != "dra":
-            resources["limits"] = {"nvidia.com/gpu": str(order.type.gpus)}
+        resource = self._gpu_resource(machine)
+        if resource and self._service.state.config.kubernetes.mechanism_of(order.pool) != "dra":
+            resources["limits"] = {resource: str(order.type.gpus)}
         unmarked = {"matchExpressions": [{"key": MACHINE_LABEL, "operator": "DoesNotExist"}]}
         return {
             "nodeSelector": self._selector(machine),
@@ -166,7 +199,7 @@ class Autoscaler(ClusterCloud):
             | {label: value for label, value in wanted.items() if value}
         )
 
-    async def _adopt(self, machine: Machine) -> None:
+    async def _adopt(self, machine: Machine) -> bool:
         selector = self._selector(machine)
         request = self._requests.items.get((self._namespace, self._request_name(machine)), {})
         if resize := request.get("status", {}).get("provisioningClassDetails", {}).get("ResizeRequestName"):
@@ -189,7 +222,8 @@ class Autoscaler(ClusterCloud):
                 and not any(each and each.items() <= labels for each in others)
             ):
                 await self._mark(name, machine)
-                return
+                return True
+        return False
 
     async def _mark(self, node: str, machine: Machine) -> None:
         self._marking[node] = machine.name

@@ -8,18 +8,21 @@ from collections.abc import Collection, Sequence
 from typing import ClassVar
 
 from fabric_jobs.kube import KubeClient, KubeError, KubeUnreachableError, Mirror, Object, Resource
+from fabric_jobs.provisioner.clouds.refusals import refusal
 from fabric_jobs.runtime.service import Service
 from fabric_jobs.state.machines import Machine
+from fabric_schemas.accelerators import vendor_of
 from fabric_schemas.config.cloud import Provider
 from fabric_schemas.events import Entry, Event
-from fabric_schemas.events.machines import MachineEvent, MachineRefused, MachinesAssigned, RefusalCause
+from fabric_schemas.events.machines import MachineEvent, MachinesAssigned
+from fabric_schemas.findings import Finding, failed, or_ok
 
+EVENTS = Resource("v1", "events")
 POOL_LABEL = "fabric.dev/pool"
 INSTALLATION_LABEL = "fabric.dev/installation"
 
 RETRY_AFTER_S = 2.0
 GATHER_CHANGES_S = 0.05
-LONGEST_DETAIL = 300
 
 
 class ClusterCloud(ABC):
@@ -31,6 +34,8 @@ class ClusterCloud(ABC):
         self._mirrors: list[Mirror] = []
         self._owned: dict[Resource, Mirror] = {}
         self._changed = asyncio.Event()
+        self._is_timing = False
+        """Whether the pass has met something that only time will settle."""
 
     @abstractmethod
     async def _reconcile(self, machine: Machine) -> Sequence[Event]:
@@ -39,6 +44,13 @@ class ClusterCloud(ABC):
     @abstractmethod
     def _wanted(self) -> Collection[str]:
         """The names of the objects that should exist."""
+
+    async def check_up(self) -> list[Finding]:
+        fix = "Install the provider's controller, and grant the rules of the chart's provisioner-rbac.yaml."
+        errors = dict.fromkeys(str(each.error) for each in self._mirrors if each.error)
+        return or_ok(
+            [failed("cloud", each, fix) for each in errors], "cloud", f"{self.provider} can be asked"
+        )
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -81,9 +93,16 @@ class ClusterCloud(ABC):
         settings = self._service.state.config.kubernetes.pools.get(pool)
         return dict((settings and settings.selector) or {POOL_LABEL: pool})
 
+    def _gpu_resource(self, machine: Machine) -> str | None:
+        """What the vendor's device plugin calls the machine's GPUs."""
+        gpu, vendors = machine.order.type.gpu, self._service.state.config.kubernetes.vendors
+        vendor = vendors.get(gpu.vendor or vendor_of(gpu.model)) if gpu else None
+        return vendor.resource if vendor else None
+
     async def _pass(self) -> bool:
         """False if something must be tried again."""
         await self._service.confirm_lease()
+        self._is_timing = False
         answers = await asyncio.gather(*map(self._step, self._machines()))
         if events := [event for answer in answers for event in answer or ()]:
             await self._service.record(*events)
@@ -92,7 +111,7 @@ class ClusterCloud(ABC):
         except KubeError as error:
             self._service.log.warning("sweep_failed", error=str(error))
             return False
-        return None not in answers
+        return None not in answers and not self._is_timing
 
     async def _step(self, machine: Machine) -> Sequence[Event] | None:
         try:
@@ -101,7 +120,7 @@ class ClusterCloud(ABC):
             self._service.log.warning("cloud_request_failed", machine=machine.name, error=str(error))
             if isinstance(error, KubeUnreachableError) or machine.launched_ms is not None:
                 return None
-            return [MachineRefused(machine=machine.name, cause="error", detail=str(error)[:LONGEST_DETAIL])]
+            return [refusal(machine, str(error), "error")]
 
     async def _sweep(self) -> None:
         wanted = self._wanted()
@@ -114,13 +133,3 @@ class ClusterCloud(ABC):
 
 def is_deleted(item: Object) -> bool:
     return "deletionTimestamp" in item["metadata"]
-
-
-def refusal(machine: Machine, said: str) -> MachineRefused:
-    """Clouds have no common codes, so their words decide."""
-    cause: RefusalCause = "error"
-    if re.search(r"quota|limitexceeded|countexceeded", said, re.IGNORECASE):
-        cause = "quota"
-    elif re.search(r"capacity|stock.?out|exhausted", said, re.IGNORECASE):
-        cause = "stock_out"
-    return MachineRefused(machine=machine.name, cause=cause, detail=said[:LONGEST_DETAIL])

@@ -1,4 +1,4 @@
-"""What the doctor reports."""
+"""What the doctor reports, and the question by which it has each service look at what only that one can."""
 
 from typing import Literal
 
@@ -10,6 +10,14 @@ class Finding(Model):
     status: Literal["ok", "skipped", "warning", "failed"]
     message: str
     fix: str | None = None
+
+
+class CheckupQuestion(Model):
+    """`checkup`, to preflight, the provisioner and the executor: is all that you need in place?"""
+
+
+class Checkup(Model):
+    findings: tuple[Finding, ...] = ()
 
 
 def ok(check: str, message: str) -> Finding:
