@@ -15,7 +15,7 @@ from tests.support.waiting import wait_until
 CONFIG = {
     "pools": [
         {"name": "fixed", "nodes": 1, "machine": {"cpu": 16, "memory": "64Gi"}},
-        {"name": "bought", "grow": {"types": ["large"], "max": 4}},
+        *({"name": name, "grow": {"types": ["large"], "max": 4}} for name in ("bought", "spare")),
     ],
     "cloud": {
         "provider": "simulated",
@@ -88,7 +88,7 @@ def test_the_job_waits_with_the_reason_and_the_others_finish(system, stage, serv
     )
     assert faults_counted(system, service) == 1
     assert (
-        system.until(submit(system, "healthy", pools=["bought"] if stage == "buying" else [])).phase
+        system.until(submit(system, "healthy", pools=["spare" if stage == "buying" else "fixed"])).phase
         == "succeeded"
     )
 

@@ -12,6 +12,7 @@ import pytest
 import redis
 
 from fabric_jobs.client import RefusedError
+from fabric_jobs.preflight.sizes import too_large
 from fabric_jobs.storage.collect import collect
 from fabric_jobs.storage.folder import MAX_PATH_DEPTH
 from fabric_jobs.storage.sources import SourceError, inspect_archive, unpack
@@ -22,7 +23,8 @@ from fabric_schemas.events.jobs import Submitted
 from fabric_schemas.events.runs import Exited
 from fabric_schemas.manifest import Skipped
 from fabric_schemas.reasons.executor import PreparationFailed
-from tests.support.builders import Log
+from fabric_schemas.units import MIB
+from tests.support.builders import Log, node, spec
 from tests.support.waiting import wait_until
 
 EMOJI = "\N{GRINNING FACE}"
@@ -44,7 +46,7 @@ def test_t1_timeouts_of_eleven_thousand_years_are_waited_behind_and_explained(si
     wait_until(lambda: site.client.job(waiting).code == "team_at_limit")
 
     assert site.client.why(waiting).code == "team_at_limit"
-    assert waiting in site.fabctl("queue").stdout
+    assert waiting in site.fabctl("list", "--phase", "queued").stdout
     assert site.run_as("speech").phase == "succeeded"
 
 
@@ -61,7 +63,8 @@ def test_t2_folders_nested_past_any_limit_are_named_and_removed(site):
     assert (job.phase, job.unpublished) == ("succeeded", 1)
     assert "too deep" in job.notes[-2] + job.notes[-1]
     assert [file.path for file in site.client.manifest(job.id).files] == ["outputs/top"]
-    wait_until(lambda: not list(site.work.glob(f"*/{job.id}.*")), "its folders to go")
+    for kind in ("runs", "checkpoints"):
+        wait_until(lambda kind=kind: not list(site.work.glob(f"{kind}/{job.id}.*")), "its folder to go")
 
 
 def test_outputs_past_the_most_files_are_left_out_and_named(tmp_path):
@@ -84,12 +87,18 @@ def test_a_job_is_measured_in_bytes(site, params):
     assert refusal(site, params=params).status == 413
 
 
-def test_the_largest_job_runs_though_its_notes_must_be_cut(site, tmp_path):
-    (tmp_path / "file").touch()
-    archive = site.of["vision"].upload_source(tar_of("file"), team="vision").digest
-    source = {"archive": archive, "omissions": [f"{number}{'x' * 900}" for number in range(8)]}
-    job = site.run_as("vision", source=source, params={f"p{n}": EMOJI * 31_950 for n in range(8)})
-    assert job.phase == "succeeded"
+def test_the_largest_job_runs_and_one_whose_defaults_take_it_past_an_event_is_rejected(site):
+    params = {f"p{n}": EMOJI * 32_230 for n in range(8)}
+    assert site.run_as("vision", params=params).phase == "succeeded"
+
+    crowded = spec(params=params, inputs={f"earlier-{n}": "/results" * 20 for n in range(256)})
+    assert [each.code for each in too_large(crowded, Log().state.ledger, MIB)] == ["too_large"]
+
+
+def test_a_gang_is_rejected_if_no_event_could_list_its_places():
+    gang = spec(replicas=4096, gpu=8)
+    assert list(too_large(gang, Log(node("n" * 63)).state.ledger, MIB)) == []
+    assert [each.code for each in too_large(gang, Log(node("n" * 253)).state.ledger, MIB)] == ["too_large"]
 
 
 @pytest.mark.parametrize("detail", ["x" * 2_000_000, "name-\udcff"], ids=["long", "not UTF-8"])

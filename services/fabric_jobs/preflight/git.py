@@ -87,7 +87,7 @@ async def run_git(*arguments: str, stdin: str = "") -> str:
             "git",
             *arguments,
             env=os.environ | _ENVIRONMENT,
-            stdin=asyncio.subprocess.PIPE,
+            stdin=asyncio.subprocess.PIPE if stdin else asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.PIPE,
             # With no terminal ssh cannot prompt, and git's helpers can be ended along with it.
@@ -96,7 +96,7 @@ async def run_git(*arguments: str, stdin: str = "") -> str:
     except FileNotFoundError:
         raise Unavailable("git is not installed where preflight runs") from None
     try:
-        output, errors = await process.communicate(os.fsencode(stdin))
+        output, errors = await process.communicate(os.fsencode(stdin) or None)
     except asyncio.CancelledError:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
