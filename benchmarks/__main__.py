@@ -26,6 +26,7 @@ NAMES = (
     "backlog",
     "queue_memory",
     "publishing",
+    "hung_bucket",
     "pods",
     "longevity",
     "takeover",
