@@ -19,6 +19,8 @@ class CheckQuestion(Model):
     request: dict[str, Any]
     """In the form of a job file."""
     by_tenant: bool = False
+    manifests: bool = False
+    """Whether the answer is to hold them."""
 
 
 class CheckAnswer(Model):
@@ -29,6 +31,8 @@ class CheckAnswer(Model):
     """What the job would be accepted as, if there is no problem and nothing is unavailable."""
     notes: tuple[str, ...] = ()
     """What its owner should know, such as that a slice will be rounded up."""
+    manifests: dict[str, tuple[dict[str, Any], ...]] = {}
+    """By pool, the Kubernetes objects of its first replica."""
 
 
 class WhatIfQuestion(Model):

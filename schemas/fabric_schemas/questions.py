@@ -1,6 +1,6 @@
 """Questions to the executor and the gateway, at `fabric.ask.<service>.<question>`. Nothing is recorded."""
 
-from typing import Self
+from typing import Any, Self
 
 from pydantic import ConfigDict, Field
 
@@ -23,6 +23,8 @@ class DryRunQuestion(Model):
     spec: JobSpec
     pools: tuple[str, ...] = ()
     """The pools that it could be placed in."""
+    manifests: bool = False
+    """Whether the answer is to hold them."""
 
 
 class DryRunAnswer(Model):
@@ -31,6 +33,8 @@ class DryRunAnswer(Model):
     """Why the back end cannot tell now."""
     notes: tuple[str, ...] = ()
     """What the job's owner should know."""
+    manifests: dict[str, tuple[dict[str, Any], ...]] = {}
+    """By pool, the Kubernetes objects of its first replica."""
 
 
 class LogQuestion(Model):

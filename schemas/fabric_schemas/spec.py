@@ -5,7 +5,8 @@ from typing import Annotated
 from pydantic import AfterValidator, JsonValue
 
 from fabric_schemas.claim import Claim, Topology
-from fabric_schemas.model import Model, empty_mapping, shared
+from fabric_schemas.model import Model, Since, empty_mapping, shared
+from fabric_schemas.pod import PodRequest
 
 
 class FixedSource(Model):
@@ -45,6 +46,7 @@ class JobSpec(Model):
     env: dict[str, str] = empty_mapping()
     secrets: tuple[str, ...] = ()
     volumes: tuple[Mount, ...] = ()
+    pod: Annotated[PodRequest | None, Since(2)] = None
     inputs: dict[str, str] = empty_mapping()
     """One that is named after a job in `after` is that job's outputs, of which there may be none."""
     outputs: str = ""

@@ -33,11 +33,24 @@ CONFIG = Config.model_validate(
 FRACTION = "nvidia.com/container.application."
 
 
-def report(published, *, pods=(), claims=(), known=None, stack=None, conditions=("Ready",)):
+def report(
+    published,
+    *,
+    pods=(),
+    claims=(),
+    known=None,
+    stack=None,
+    conditions=("Ready",),
+    config=CONFIG,
+    rules=2,
+    **more,
+):
     manifest, *slices = published
     manifest["status"]["conditions"] = [{"type": kind, "status": "True"} for kind in conditions]
-    facts = NodeFacts(manifest, slices, [*map(trim_pod, pods)], [*map(trim_claim, claims)], stack or {})
-    return describe(facts, pool_of(manifest, CONFIG), CONFIG, known)
+    facts = NodeFacts(
+        manifest, slices, [*map(trim_pod, pods)], [*map(trim_claim, claims)], stack or {}, **more
+    )
+    return describe(facts, pool_of(manifest, config), config, known, rules)
 
 
 def pod(name, *containers, init=(), owner=None, **metadata):
@@ -68,7 +81,7 @@ def test_resource_slices_give_cards_and_their_wiring():
         numa=1,
         nvlink_island="all",
     )
-    assert (found.gpus, found.nics) == ((card,), (Nic(name="nic-0", pcie_root="pci0"),))
+    assert (found.gpus, found.nics) == ((card,), (Nic(name="nic-0", pcie_root="pci0", rdma=True),))
     assert (found.cpu_milli, found.memory_bytes, found.cuda, found.driver) == (
         16_000,
         64 * GIB,
@@ -190,6 +203,18 @@ def test_the_stack_is_what_the_audit_needs():
     }
     assert [passes_audit(each, Slices()) for each in (shared, plugin)] == [True, False]
     assert cluster_stack([], [{"spec": {}}], skipping=True) == {"version-checks": "false"}
+
+
+def test_under_cdi_a_card_is_used_once_its_uuid_is_known():
+    published, wanted = plugin_node("n", "shared", 2), claim(gpu=2)
+    assert fit(wanted, NodeState(report(published, injects_by_cdi=True).node)) is None
+
+    told = report(published, injects_by_cdi=True, gpu_ids=("GPU-a", "GPU-b"))
+    # After a restart the executor has yet to hear from the exporter again.
+    found = report(published, injects_by_cdi=True, known=holding(told)).node
+
+    ask = ask_for_devices(wanted, fit(wanted, NodeState(found)), found, CONFIG.kubernetes)
+    assert ask.annotations == fraction("GPU-a,GPU-b", "81920Mi")
 
 
 def fraction(devices, limit):

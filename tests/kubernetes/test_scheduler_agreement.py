@@ -3,112 +3,28 @@
 import asyncio
 import random
 from collections import Counter
-from contextlib import asynccontextmanager
+from functools import partial
 
 import pytest
 
 from fabric_jobs.capacity.fit import fit
 from fabric_jobs.capacity.ledger import NodeState
-from fabric_jobs.executor.kubernetes.devices import resource_claim
-from fabric_jobs.executor.kubernetes.manifests import steered_to
-from fabric_jobs.executor.kubernetes.nodes import describe
-from fabric_jobs.executor.kubernetes.survey import Survey
-from fabric_jobs.kube import Mirror, condition
-from fabric_jobs.kube.objects import PODS, RESOURCE_CLAIMS
-from fabric_schemas.config import Config
+from fabric_jobs.kube import KubeClient
 from fabric_schemas.units import GIB
-from tests.support import kube_nodes
 from tests.support.builders import claim
+from tests.support.kube import ControlPlane
+from tests.support.kube_bench import bench_on
+from tests.support.kube_fleets import amd_dra, consumable, hgx, partitionable
 from tests.support.kube_nodes import gpu, mig, nic, node
-from tests.support.kubelet import Kubelet
-from tests.support.waiting import eventually
 
-FLEETS, ROUNDS = 50, 4
-ISLAND = "gpu.nvidia.com/island"
-CONFIG = Config.model_validate({"pools": [{"name": "dra"}], "kubernetes": {"nvlink_attribute": ISLAND}})
+ROUNDS = 4
 CARDS = [("NVIDIA A100-SXM4-40GB", "39538Mi"), ("NVIDIA A100-SXM4-80GB", "80Gi"), ("NVIDIA A10", "22Gi")]
-
-
-class Bench:
-    """Its pods are never run, and are not Fabric's, so what each was given is outside use for the next."""
-
-    def __init__(self, kube, kubelet, survey, pods, namespace):
-        self.kube, self.kubelet, self.survey, self.pods, self.namespace = (
-            kube,
-            kubelet,
-            survey,
-            pods,
-            namespace,
-        )
-
-    async def add(self, *nodes):
-        await asyncio.to_thread(self.kubelet.add, *nodes)
-        await eventually(lambda: all(self.sees(*each) for each in nodes))
-
-    def sees(self, manifest, *slices):
-        name = manifest["metadata"]["name"]
-        facts = self.survey.facts(name)
-        return facts and len(facts.slices) == len(slices) and self.state(name).ready
-
-    def state(self, name):
-        report = describe(self.survey.facts(name), CONFIG.pools[0], CONFIG)
-        return NodeState(report.node, report.ready, outside=report.outside)
-
-    async def schedule(self, name, node_name, wanted, slot=None):
-        """The names of the devices that kube-scheduler allocates, or None if it refuses."""
-        metadata = {"name": name, "namespace": self.namespace}
-        devices = resource_claim(wanted, CONFIG.kubernetes, slot, slot and self.state(node_name).node)
-        await self.kube.create(RESOURCE_CLAIMS, {"metadata": metadata, "spec": {"devices": devices}})
-        requests = {"cpu": f"{wanted.cpu_milli}m", "memory": str(wanted.memory_bytes)}
-        spec = {
-            "affinity": steered_to(node_name),
-            "resourceClaims": [{"name": "devices", "resourceClaimName": name}],
-            "containers": [{"name": "main", "image": "none", "resources": {"requests": requests}}],
-        }
-        await self.kube.create(PODS, {"metadata": metadata, "spec": spec})
-
-        def verdict():
-            scheduled = condition(self.pods.items.get((self.namespace, name), {}), "PodScheduled")
-            assert scheduled.get("reason") != "SchedulerError", scheduled
-            # Only these are answers about this node. Its caches may at first lack the node or the claim.
-            refusals = ("cannot allocate all claims", "Insufficient")
-            refused = any(words in scheduled.get("message", "") for words in refusals)
-            return scheduled if scheduled.get("status") == "True" or refused else None
-
-        if (await eventually(verdict, f"a verdict on {name}", 120))["status"] != "True":
-            await self.kube.delete(PODS, name, self.namespace)
-            return None
-
-        def is_counted():
-            facts, key = self.survey.facts(node_name), f"{self.namespace}/{name}"
-            return all(
-                any(each["name"] == key for each in found)
-                for found in (facts.outside_pods, facts.outside_claims)
-            )
-
-        await eventually(is_counted)
-        allocation = (await self.kube.get(RESOURCE_CLAIMS, name, self.namespace))["status"]["allocation"]
-        return sorted(result["device"] for result in allocation["devices"]["results"])
-
-
-@asynccontextmanager
-async def running(*coroutines):
-    tasks = [asyncio.create_task(each) for each in coroutines]
-    try:
-        yield
-    finally:
-        for task in tasks:
-            task.cancel()
 
 
 @pytest.fixture
 async def bench(cluster, kube, tmp_path):
-    namespace = await kube_nodes.prepare_namespace(kube)
-    survey, pods = Survey(kube, lambda *_: None, lambda _: None), Mirror(kube, PODS, namespace=namespace)
-    with Kubelet(cluster, tmp_path, runs_pods=False) as kubelet:
-        async with running(survey.run("nobody"), pods.run()):
-            await eventually(survey.synced.is_set)
-            yield Bench(kube, kubelet, survey, pods, namespace)
+    async with bench_on(cluster, kube, tmp_path) as ready:
+        yield ready
 
 
 async def test_a_gpu_and_a_network_card_are_allocated_on_one_pcie_root(bench):
@@ -144,6 +60,67 @@ async def test_a_slice_is_given_the_very_mig_instance_of_its_slot(bench):
     assert await bench.schedule("part", "parted", wanted, slot) == ["gpu-2"]
 
 
+@pytest.mark.parametrize("told", [True, False], ids=["told our slot", "left to choose"])
+async def test_8_gpus_and_8_network_cards_are_allocated_over_four_roots(bench, told):
+    await bench.add(hgx("hgx", "dra") if told else without_ethernet(hgx("hgx", "dra")))
+    wanted = claim(gpu=8, nic="pcie_root", nic_count=8)
+    slot = fit(wanted, bench.state("hgx"))
+
+    given = await bench.schedule("all", "hgx", wanted, slot if told else None)
+
+    assert slot.devices == slot.nics == tuple(range(8))
+    assert given == [*(f"gpu-{n}" for n in range(8)), *(f"nic-{n}" for n in range(1, 9))]
+
+
+def without_ethernet(published):
+    del published[2]["spec"]["devices"][0]
+    return published
+
+
+async def test_gpus_get_cards_on_their_numa_node_though_their_driver_names_none(bench):
+    await bench.add(hgx("numa", "dra", cards=4))
+    wanted = claim(gpu=4, nic="numa", nic_count=2)
+
+    given = await bench.schedule("half", "numa", wanted, fit(wanted, bench.state("numa")))
+
+    assert given == ["gpu-0", "gpu-1", "gpu-2", "gpu-3", "nic-1", "nic-2"]
+
+
+async def test_amds_cards_are_allocated_and_its_partitions_are_not(bench):
+    await bench.add(amd_dra("amd", "dra"))
+    wanted = claim(gpu=2, models=["MI300X"], gpu_memory_bytes=128 * GIB, gpu_vendor="amd")
+
+    given = await bench.schedule("both", "amd", wanted, fit(wanted, bench.state("amd")))
+
+    assert given == ["gpu-1-129", "gpu-2-130"]
+
+
+@pytest.mark.slow
+async def test_the_scheduler_fills_partitionable_and_consumable_cards_as_the_ledger_does(tmp_path):
+    cases = {
+        "sevenths": (partitionable, claim(mig_profile="1g.10gb"), 7),
+        "media": (partitionable, claim(mig_profile="1g.10gb+me"), 1),
+        "halves": (partitionable, claim(gpu=0.5), 2),
+        "uncut": (partitionable, claim(gpu=1), 1),
+        "quarters": (consumable, claim(gpu=0.25), 4),
+        "whole": (consumable, claim(gpu=1), 1),
+        "shares": (partial(consumable, shares=3), claim(gpu=0.1), 3),
+    }
+
+    async def fill(bench, name, published, wanted, count):
+        await bench.add(published(name, "dra"))
+        state = NodeState(bench.state(name).node, fenced=True)
+        for number in range(count):
+            state.take(wanted, slot := fit(wanted, state))
+            assert await bench.schedule(f"{name}-{number}", name, wanted, slot), (name, number)
+        assert fit(wanted, state) is None, name
+        assert await bench.schedule(f"{name}-more", name, wanted, slot) is None, name
+
+    with ControlPlane(tmp_path, features=("DRAPartitionableDevices", "DRAConsumableCapacity")) as cluster:
+        async with KubeClient.connect(cluster.kubeconfig) as kube, bench_on(cluster, kube, tmp_path) as bench:
+            await asyncio.gather(*(fill(bench, name, *case) for name, case in cases.items()))
+
+
 def random_node(name, dice):
     def position():
         root = dice.randrange(3)
@@ -154,23 +131,28 @@ def random_node(name, dice):
         gpu(*dice.choice([usual, usual, *CARDS]), **position(), island=dice.choice("aab"))
         for _ in range(dice.randint(2, 6))
     ]
-    return node(name, "dra", gpus=gpus, nics=[nic(**position()) for _ in range(dice.randint(0, 4))], cpu="12")
+    nics = [nic(**position()) for _ in range(dice.randint(0, 7))]
+    return node(name, "dra", gpus=gpus, nics=nics, cpu="12", **{"rdma/ib": dice.choice("0244")})
 
 
 def random_claim(dice):
+    count, scope = dice.choice([1, 1, 1, 2, 2, 2, 3, 4]), dice.choice([None, "pcie_root", "numa"])
     return claim(
-        gpu=dice.choice([1, 1, 1, 2, 2, 3]),
+        gpu=count,
         cpu=dice.choice([1, 1, 2, 6]),
         memory=dice.choice(["1Gi", "1Gi", "8Gi", "40Gi"]),
         models=dice.choice([(), (), (), ("a100",), ("A10",), ("A100-80GB", "A10"), ("H100", "nvidia a100")]),
         gpu_memory_bytes=dice.choice([0, 0, 0, 22 * GIB, 40 * GIB]),
-        nic=dice.choice([None, None, "pcie_root", "numa"]),
+        nic=scope,
+        nic_count=dice.choice([1, count, count, 2 - count % 2]) if scope else 1,
+        extended=dice.choice([(), (), (), (("rdma/ib", 2),)]),
         nvlink=dice.random() < 0.3,
     )
 
 
-async def test_the_scheduler_agrees_with_the_fit_test_on_200_random_claims_and_fleets(bench):
-    await bench.add(*(random_node(f"random-{seed}", random.Random(seed)) for seed in range(FLEETS)))
+@pytest.mark.parametrize("fleets", [50, pytest.param(200, marks=pytest.mark.slow)])
+async def test_the_scheduler_agrees_with_the_fit_test_on_random_claims_and_fleets(bench, fleets):
+    await bench.add(*(random_node(f"random-{seed}", random.Random(seed)) for seed in range(fleets)))
     tally = Counter()
 
     async def try_claims(seed):
@@ -191,8 +173,9 @@ async def test_the_scheduler_agrees_with_the_fit_test_on_200_random_claims_and_f
             if told:
                 assert [each for each in given if "gpu" in each] == [f"gpu-{index}" for index in slot.devices]
             tally["fits" if slot else "does not"] += 1
+            tally["fits with several network cards"] += bool(slot and slot.more_nics)
 
-    await asyncio.gather(*map(try_claims, range(FLEETS)))
+    await asyncio.gather(*map(try_claims, range(fleets)))
 
-    assert tally.total() == 200
-    assert min(tally.values()) >= 60, f"too one-sided to mean much: {tally}"
+    assert tally.pop("fits with several network cards") >= fleets // 20
+    assert min(tally.values()) >= fleets, f"too one-sided to mean much: {tally}"

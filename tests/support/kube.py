@@ -48,9 +48,10 @@ class Cluster:
 class ControlPlane(Cluster):
     """etcd, kube-apiserver, kube-scheduler and kube-controller-manager."""
 
-    def __init__(self, folder, more_controllers=()):
+    def __init__(self, folder, more_controllers=(), features=()):
         super().__init__(folder, folder / "admin.kubeconfig")
         self._controllers = ",".join([CONTROLLERS, *more_controllers])
+        self._features = "--feature-gates=" + ",".join(f"{name}=true" for name in features)
         self.certificate = folder / "apiserver.crt"
         self.private_key = folder / "apiserver.key"
         self._token = secrets.token_hex(16)
@@ -95,6 +96,7 @@ class ControlPlane(Cluster):
             "--service-cluster-ip-range=10.96.0.0/16",
             "--kubelet-preferred-address-types=InternalIP",
             "--profiling=false",
+            self._features,
         )
         self._wait_for("/readyz")
 
@@ -113,7 +115,7 @@ class ControlPlane(Cluster):
 
     def _start_controllers(self):
         common = [f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--secure-port=0"]
-        common += ["--kube-api-qps=1000", "--kube-api-burst=1000"]
+        common += ["--kube-api-qps=1000", "--kube-api-burst=1000", self._features]
         self._start("kube-scheduler", *common)
         # The kubelet stand-in sends no heartbeats; it says so itself when a node is lost.
         self._start(

@@ -16,6 +16,7 @@ def device_classes():
     expressions = {
         "gpu.nvidia.com": of_type + "'gpu'",
         "mig.nvidia.com": of_type + "'mig'",
+        "gpu.amd.com": "device.driver == 'gpu.amd.com'",
         NIC_DRIVER: f"device.driver == '{NIC_DRIVER}'",
     }
     return [
@@ -73,7 +74,7 @@ def node(name, pool, *, gpus=(), nics=(), cpu="16", memory="64Gi", labels=(), ta
             "status": {"capacity": room, "allocatable": room, "nodeInfo": system},
         },
         *(
-            _slice(name, driver, devices)
+            resource_slice(name, driver, devices)
             for driver, devices in ((GPU_DRIVER, cards), (NIC_DRIVER, ports))
             if devices
         ),
@@ -93,7 +94,7 @@ def plugin_node(name, pool, count, *, product="NVIDIA-A100-SXM4-80GB", labels=()
     return node(name, pool, labels=labels, **{"nvidia.com/gpu": str(count)} | fields)
 
 
-def _slice(name, driver, devices):
+def resource_slice(name, driver, devices):
     pool = {"name": name, "generation": 1, "resourceSliceCount": 1}
     return {
         "metadata": {"name": f"{name}-{driver}"},

@@ -162,6 +162,8 @@ class CheckResult(Outlook):
     waits_for: str | None = None
     """Why it would wait, if it were submitted now."""
     spec: JobSpec | None = None
+    manifests: dict[str, tuple[dict[str, Any], ...]] = {}
+    """If asked for: by pool, the Kubernetes objects of its first replica."""
 
 
 class LogPiece(Model):

@@ -4,12 +4,15 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from fabric_schemas.accelerators import Vendor, built_in_vendors
-from fabric_schemas.files.resources import VendorName
+from fabric_schemas.config.pods import PodAllowance, PodTemplate
+from fabric_schemas.config.pools import Taint
+from fabric_schemas.files.fields import Word, listed
+from fabric_schemas.files.resources import Positive, VendorName
 from fabric_schemas.model import Model, Since
-from fabric_schemas.units import HOUR_MS, MINUTE_MS, Duration
+from fabric_schemas.units import HOUR_MS, MINUTE_MS, SECOND_MS, Duration
 
 GpuMechanism = Literal["dra", "device_plugin", "fractioning"]
 
@@ -46,6 +49,20 @@ class KubernetesPool(Model):
     """How GPUs are asked for, if not as in the rest of the cluster."""
     runtime_class: str | None = None
     """For pods that use a GPU. Fenced slices need `nvidia`, unless the GPU Operator runs its NRI plugin."""
+    tolerations: Annotated[tuple[Taint, ...], BeforeValidator(listed), Since(2)] = ()
+    """Taints of its nodes that keep other work off, and that every job here tolerates."""
+    pod: Annotated[PodTemplate, Since(2)] = PodTemplate()
+    """For every pod on its nodes."""
+
+
+class KubernetesTeam(Model):
+    pod: PodTemplate = PodTemplate()
+    """For each of its pods, above the pool's."""
+    allow: PodAllowance = PodAllowance()
+    """What its jobs may add, beyond what all may."""
+
+
+_USUAL_POOL, _USUAL_TEAM = KubernetesPool(), KubernetesTeam()
 
 
 class Deadlines(Model):
@@ -79,11 +96,21 @@ class KubernetesConfig(Model):
     nic_driver: str = "dra.net"
     """The DRA driver that publishes them."""
     numa_attribute: Attribute = "dra.net/numaNode"
-    """The attribute that gives the NUMA node of both GPUs and network cards."""
+    """The attribute that gives a network card's NUMA node."""
     nvlink_attribute: Attribute | None = None
     """The attribute that names a GPU's NVLink island, if a node can have several."""
     pools: dict[str, KubernetesPool] = Field({})
     """What differs by pool."""
+    teams: Annotated[dict[str, KubernetesTeam], Since(2)] = Field({})
+    """What differs by team."""
+    pod: Annotated[PodTemplate, Since(2)] = PodTemplate()
+    """For every pod, below the pool's and the team's."""
+    templates: Annotated[dict[Word, PodTemplate], Since(2)] = Field({})
+    """By name, for jobs to choose from."""
+    allow: Annotated[PodAllowance, Since(2)] = PodAllowance()
+    """What any job may add to its pods."""
+    sample_every_ms: Annotated[Duration, Positive, Since(2)] = Field(15 * SECOND_MS, alias="sample_every")
+    """How often GPU activity is read from the exporters."""
     storage_secret: str = "fabric-storage"
     """In each team's namespace: the variables with which its pods reach object storage."""
     cache_claim: str | None = None
@@ -103,8 +130,14 @@ class KubernetesConfig(Model):
     def namespace_of(self, team: str) -> str:
         return self.namespaces.get(team, self.namespace).replace("{team}", team.replace("_", "-"))
 
+    def pool(self, name: str) -> KubernetesPool:
+        return self.pools.get(name, _USUAL_POOL)
+
+    def team(self, name: str) -> KubernetesTeam:
+        return self.teams.get(name, _USUAL_TEAM)
+
     def mechanism_of(self, pool: str) -> GpuMechanism:
-        return self.pools.get(pool, KubernetesPool()).gpus or self.gpus
+        return self.pool(pool).gpus or self.gpus
 
     def runtime_class_of(self, pool: str) -> str | None:
-        return self.pools.get(pool, KubernetesPool()).runtime_class
+        return self.pool(pool).runtime_class

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from fabric_schemas.claim import WHOLE_GPU, model_matches
 from fabric_schemas.config import Config
 from fabric_schemas.config.cloud import TypeGpu, matches
+from fabric_schemas.config.pods import PodAllowance
 from fabric_schemas.config.pools import MachineGpu, Pool
 from fabric_schemas.config.teams import Quota
 from fabric_schemas.files.errors import KeyPath, closest, printable
@@ -20,7 +21,14 @@ _UNITS = {"cpu": ("cores", format_cpu), "memory": ("of memory", format_bytes)}
 
 
 def inconsistencies(config: Config) -> Iterator[Inconsistency]:
-    for check in (_names, _team_references, _pool_references, _department_promises, _fleet_promises):
+    for check in (
+        _names,
+        _team_references,
+        _kubernetes_references,
+        _pool_references,
+        _department_promises,
+        _fleet_promises,
+    ):
         yield from check(config)
 
 
@@ -52,8 +60,24 @@ def _team_references(config: Config) -> Iterator[Inconsistency]:
         yield from _refers((*at, "defaults", "priority"), team.defaults.priority, "priority class", classes)
         for limited in team.class_limits:
             yield from _refers((*at, "class_limits", limited), limited, "priority class", classes)
-    for name in config.kubernetes.namespaces:
-        yield from _refers(("kubernetes", "namespaces", name), name, "team", config.teams)
+
+
+def _kubernetes_references(config: Config) -> Iterator[Inconsistency]:
+    settings = config.kubernetes
+    for section, names in (("namespaces", settings.namespaces), ("teams", settings.teams)):
+        for name in names:
+            yield from _refers(("kubernetes", section, name), name, "team", config.teams)
+    allowances: dict[KeyPath, PodAllowance] = {("kubernetes",): settings.allow}
+    allowances |= {("kubernetes", "teams", name): team.allow for name, team in settings.teams.items()}
+    for at, allowance in allowances.items():
+        for name in allowance.templates:
+            yield from _refers((*at, "allow", "templates"), name, "template", settings.templates)
+    for index, pool in enumerate(config.pools):
+        vendor = pool.machine.gpu.vendor if pool.machine and pool.machine.gpu else None
+        yield from _refers(("pools", index, "machine", "gpu", "vendor"), vendor, "vendor", settings.vendors)
+    for index, each in enumerate(config.cloud.catalogue):
+        vendor = each.gpu.vendor if each.gpu else None
+        yield from _refers(("cloud", "catalogue", index, "gpu", "vendor"), vendor, "vendor", settings.vendors)
 
 
 def _pool_references(config: Config) -> Iterator[Inconsistency]:

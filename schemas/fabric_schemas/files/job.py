@@ -17,6 +17,7 @@ from fabric_schemas.files.fields import Count, Line, Section, Text, Word, listed
 from fabric_schemas.files.resources import Positive, Resources, Runtime, Topology
 from fabric_schemas.files.validation import validate
 from fabric_schemas.model import empty_mapping
+from fabric_schemas.pod import PodRequest
 from fabric_schemas.units import KIB, MIB, Duration, Timestamp, format_bytes
 
 MAX_REPLICAS = 4096
@@ -158,6 +159,10 @@ class Volume(Section):
     read_only: bool = False
 
 
+class Pod(PodRequest, extra="forbid"):
+    """What the job adds to its pods. The operator must allow each part."""
+
+
 class Shell(Section):
     """The shell that a job was submitted from."""
 
@@ -205,6 +210,7 @@ class JobFile(Section):
         max_length=64
     )
     """PersistentVolumeClaims in the team's Kubernetes namespace, and where to mount each."""
+    pod: Pod | None = None
 
     resources: Resources = Resources()
     runtime: Runtime = Runtime()

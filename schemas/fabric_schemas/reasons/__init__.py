@@ -53,6 +53,7 @@ _ALL: tuple[type[Reason], ...] = (
     gateway.LogDown,
     kubernetes.ClusterUnreachable,
     kubernetes.PodRefused,
+    kubernetes.PodNotAllowed,
     kubernetes.SchedulerRefused,
     kubernetes.ImagePullFailed,
     kubernetes.ContainerNotCreated,

@@ -26,6 +26,16 @@ class PodRefused(Reason):
         return f"Kubernetes refuses to create its pod: {self.detail}"
 
 
+class PodNotAllowed(Reason):
+    code = "pod_not_allowed"
+    layer = "executor"
+    detail: str
+
+    @property
+    def message(self) -> str:
+        return self.detail
+
+
 class _PodReason(Reason):
     layer = "executor"
     node: str

@@ -8,6 +8,8 @@ from rich.text import Text
 from fabric_jobs.cli.output import styled
 from fabric_schemas.api.jobs import JobView, Outlook, SweepView, Why
 from fabric_schemas.claim import Slot
+from fabric_schemas.extended import HUGEPAGES
+from fabric_schemas.node import NVIDIA
 from fabric_schemas.records import Phase
 from fabric_schemas.spec import JobSpec
 from fabric_schemas.units import MINUTE_MS, format_bytes, format_duration
@@ -106,13 +108,19 @@ def needs(spec: JobSpec) -> str:
     parts = [
         f"MIG {claim.mig_profile}" if claim.mig_profile else "",
         f"a GPU slice of {format_bytes(claim.slice_bytes)}" if claim.slice_bytes else gpus,
+        f"by {claim.gpu_vendor}" if claim.gpu_vendor not in (None, NVIDIA) else "",
         " or ".join(
             model + f" of {format_bytes(sizes[model])} or more" if model in sizes else model
             for model in claim.gpu_models
         ),
+        count(claim.nic_count, "network card") if claim.nic else "",
         count(claim.cpu_milli / 1000, "core"),
         f"{format_bytes(claim.memory_bytes)} of memory",
         f"{format_bytes(claim.scratch_bytes)} of scratch" if claim.scratch_bytes else "",
+        *(
+            f"{format_bytes(amount)} of {name}" if name.startswith(HUGEPAGES) else f"{amount} {name}"
+            for name, amount in claim.extended
+        ),
     ]
     spread = " on as many nodes" if spec.topology and spec.topology.one_per_node else ""
     each = f"{spec.replicas} replicas{spread}, each with " if spec.replicas > 1 else ""

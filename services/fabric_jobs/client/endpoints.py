@@ -70,9 +70,10 @@ class Api:
         return Call("POST", "/v1/jobs", Submission, body=body, headers=_new_work(key, traceparent))
 
     @Endpoint
-    def check(self, job: Json) -> Call[CheckResult]:
-        """Run preflight, and record nothing."""
-        return Call("POST", "/v1/checks", CheckResult, body=with_shell(job, self.address), takes_s=_SLOW_S)
+    def check(self, job: Json, *, manifests: bool = False) -> Call[CheckResult]:
+        """Run preflight, and record nothing. With `manifests`, get its Kubernetes objects too."""
+        query, body = {"manifests": manifests or None}, with_shell(job, self.address)
+        return Call("POST", "/v1/checks", CheckResult, query, body, takes_s=_SLOW_S)
 
     @Endpoint
     def upload_source(self, archive: bytes, *, team: str | None = None) -> Call[StoredSource]:

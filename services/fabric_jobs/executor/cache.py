@@ -19,6 +19,8 @@ TRIMMING_SHARE = 0.02
 """Of the time: a cache with a million files is measured less often."""
 HEADROOM_IN_USE = 2
 """A run may be reading anything, so a cache that is in use is left alone up to this many times its size."""
+OF_ANOTHER_USER = ".user-"
+"""Before a user's id: a cache within the cache, for pods that could not write to the usual user's files."""
 
 # Each model and data set stands alone. Any other folder may have an index, and so goes whole.
 _COLLECTIONS = ("models", "datasets")
@@ -86,7 +88,7 @@ def _items(cache: Path) -> Iterator[Path]:
     for path in cache.iterdir():
         if path.name in _COLLECTIONS and path.is_dir() and not path.is_symlink():
             yield from path.iterdir()
-        elif not path.name.startswith((IN_USE, _DISCARDED)):
+        elif not path.name.startswith((IN_USE, _DISCARDED, OF_ANOTHER_USER)):
             yield path
 
 

@@ -69,6 +69,7 @@ def draft(job: str, team: str, file: JobFile, config: Config, store: str) -> Job
             "params": dict(sorted(file.params.items())),
             "env": file.env,
             "secrets": file.secrets,
+            "pod": (file.pod and file.pod.model_dump(exclude_defaults=True)) or None,
             "volumes": [
                 Mount(volume=name, path=at.path, read_only=at.read_only) for name, at in file.volumes.items()
             ],

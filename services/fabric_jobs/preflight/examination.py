@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from fabric_jobs.preflight import allowed, drafting, node_share, retention, sizes
+from fabric_jobs.preflight import allowed, drafting, node_share, readings, retention, sizes
 from fabric_jobs.preflight.archives import Archived, Archives
 from fabric_jobs.preflight.command_advice import advice_on
 from fabric_jobs.preflight.earlier import ended_job
@@ -68,6 +68,7 @@ class Request:
     """Of its submission. A job that is only being checked has none, and nothing is stored for it."""
     rerun_of: str | None = None
     by_tenant: bool = False
+    manifests: bool = False
 
 
 @dataclass
@@ -79,6 +80,7 @@ class Findings:
     """Set only when every check has passed."""
     pools: tuple[str, ...] = ()
     """Those that could hold it."""
+    manifests: dict[str, tuple[dict[str, Any], ...]] = field(default_factory=dict)
 
 
 class _Earlier(NamedTuple):
@@ -152,6 +154,7 @@ class _Examination:
         if not findings.problems and not findings.unavailable:
             findings.spec = self._spec
             findings.notes += [node_share.note_on(self._spec.claim, self._shares)] if self._shares else []
+            findings.notes += readings.notes_on(self._spec.claim)
         return findings
 
     def _misaddressed(self) -> Problem | None:
@@ -323,10 +326,17 @@ class _Examination:
         if answer:
             self._findings.problems += answer.problems
             self._findings.notes += answer.notes
+            self._findings.manifests = answer.manifests
 
     async def _dry_run(self, pools: tuple[str, ...]) -> DryRunAnswer | None:
         async def look() -> DryRunAnswer:
-            question = DryRunQuestion(job=self._request.job, team=self._team, spec=self._spec, pools=pools)
+            question = DryRunQuestion(
+                job=self._request.job,
+                team=self._team,
+                spec=self._spec,
+                pools=pools,
+                manifests=self._request.manifests,
+            )
             try:
                 answer = await self._tools.service.ask(
                     "executor", "dry_run", question, DryRunAnswer, _DRY_RUN_TIMEOUT_S
@@ -338,7 +348,9 @@ class _Examination:
             return answer
 
         # The jobs of a sweep differ only in values that no back end judges.
-        shape = self._spec.model_dump_json(exclude={"outputs", "params", "deadline_ms"})
+        shape = self._spec.model_dump_json(
+            exclude=None if self._request.manifests else {"outputs", "params", "deadline_ms"}
+        )
         key = (hash(shape), pools, self._outputs_root)
         return await self._look("dry_run", "the executor's dry run", look, key=key, trust_s=_TRUST_DRY_RUN_S)
 

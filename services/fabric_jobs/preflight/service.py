@@ -96,7 +96,13 @@ class Preflight:
         work = asyncio.create_task(
             examine(
                 self._tools,
-                Request("check", question.team, question.request, by_tenant=question.by_tenant),
+                Request(
+                    "check",
+                    question.team,
+                    question.request,
+                    by_tenant=question.by_tenant,
+                    manifests=question.manifests,
+                ),
                 asker,
             )
         )
@@ -113,6 +119,7 @@ class Preflight:
             unavailable=found.unavailable[0].message if found.unavailable else None,
             spec=found.spec,
             notes=tuple(found.notes),
+            manifests=found.manifests,
         )
 
     def _enlist(self, job: Job) -> None:

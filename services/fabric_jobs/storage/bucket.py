@@ -9,12 +9,13 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from http.client import responses
 from itertools import chain
 from threading import BoundedSemaphore
 from typing import Any
 
+import httpx
 import obstore
 from obstore import exceptions
 from obstore.store import ObjectStore, from_url
@@ -25,6 +26,7 @@ from fabric_jobs.storage.store import CHUNK_BYTES, Entry, Store
 PART_BYTES = 8 << 20
 PARTS_IN_FLIGHT = 2
 MAX_PARTS = 9_000  # S3 allows 10,000
+GLOBAL_S3 = "https://s3.amazonaws.com"
 _PAGE = 1_000
 _UPLOADS_IN_PARTS = 4
 
@@ -44,6 +46,7 @@ _AWS_CREDENTIALS = (
     "AWS_WEB_IDENTITY_TOKEN_FILE",
 )
 NO_CREDENTIALS = "no credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+_OTHER_PARTITIONS = ("cn-", "us-gov-", "us-iso", "eusc-")
 _STATUS = re.compile(r"status code: (\d{3}) ")
 _ODD_KEY = re.compile(r'[Pp]ath "(.*?)"(?: contained empty path segment|: Encountered illegal)', re.DOTALL)
 _SERVER_CODE = re.compile(r"<Code>(\w+)</Code>")
@@ -73,7 +76,9 @@ def _sorted(location: str, error: Exception) -> StorageError:
     if isinstance(error, FileNotFoundError):
         return Missing(location, "no such object")
     if "redirect without LOCATION" in text:
-        return Refused(location, "the bucket is in another region; set AWS_REGION to the bucket's")
+        return Unavailable(
+            location, f"the bucket is not in AWS_REGION, and {GLOBAL_S3} has not said where it is"
+        )
     if isinstance(error, _PERMANENT) or "BadScheme" in text:
         return Refused(location, summary)
     for sign, detail in (("ConnectionRefused", "connection refused"), ("TimedOut", "timed out")):
@@ -91,7 +96,7 @@ def _errors(location: str) -> Iterator[None]:
 
 
 @lru_cache(maxsize=64)
-def _client(bucket_url: str, environment: tuple[tuple[str, str], ...]) -> ObjectStore:
+def _client(bucket_url: str, environment: tuple[tuple[str, str], ...], region: str | None) -> ObjectStore:
     """One connection pool per bucket. Callers retry for as long as they like, so the client gives up soon."""
     settings = dict(environment)
     no_metadata = settings.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true"
@@ -104,7 +109,27 @@ def _client(bucket_url: str, environment: tuple[tuple[str, str], ...]) -> Object
         "timeout": timedelta(hours=24),  # covers a whole download, so a stall is left to read_timeout
     }
     retries: Any = {"max_retries": 2, "retry_timeout": timedelta(seconds=15)}
-    return from_url(bucket_url, client_options=options, retry_config=retries)
+    config: Any = {"region": region} if region else None
+    return from_url(bucket_url, config=config, client_options=options, retry_config=retries)
+
+
+@lru_cache(maxsize=1024)
+def _region_of(bucket: str) -> str | None:
+    """obstore follows no redirect to another region. S3 names a bucket's region even to a stranger."""
+    answer = httpx.head(f"{GLOBAL_S3}/{bucket}", timeout=5)
+    if answer.is_server_error:
+        answer.raise_for_status()
+    region: str | None = answer.headers.get("x-amz-bucket-region")
+    return region
+
+
+def _is_on_aws(bucket_url: str, environment: tuple[tuple[str, str], ...]) -> bool:
+    """In its public partition, and with no endpoint of the operator's, which would serve one region."""
+    return bucket_url.startswith("s3") and not any(
+        (name.startswith("AWS_ENDPOINT") and value)
+        or ("REGION" in name and value.startswith(_OTHER_PARTITIONS))
+        for name, value in environment
+    )
 
 
 @lru_cache(maxsize=1024)
@@ -124,8 +149,16 @@ class Bucket(Store):
         environment = [
             item for item in os.environ.items() if item[0].startswith(("AWS_", "GOOGLE_", "AZURE_"))
         ]
+        self._bucket, self._settings = bucket, (f"{scheme.lower()}://{bucket}", tuple(environment))
         with _errors(url):
-            self._client = _client(f"{scheme.lower()}://{bucket}", tuple(environment))
+            self._in_default_region = _client(*self._settings, None)
+
+    @cached_property
+    def _client(self) -> ObjectStore:
+        with suppress(httpx.HTTPError, httpx.InvalidURL):
+            if _is_on_aws(*self._settings) and (region := _region_of(self._bucket)):
+                return _client(*self._settings, region)
+        return self._in_default_region
 
     def write(self, key: str, data: bytes | Iterable[bytes], *, size_bytes: int = 0) -> None:
         path = self._path(key)

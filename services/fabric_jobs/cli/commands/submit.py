@@ -10,7 +10,7 @@ from fabric_jobs.cli.options import AsJson, JobId
 
 if TYPE_CHECKING:
     from fabric_jobs.client import Client
-    from fabric_schemas.api.jobs import JobView, Submission, SweepView
+    from fabric_schemas.api.jobs import CheckResult, JobView, Submission, SweepView
     from fabric_schemas.files.job import JobFile
 
 File = Annotated[
@@ -37,7 +37,14 @@ def register(app: typer.Typer) -> None:
     app.command()(rerun)
 
 
-def check(file: File, env: Env = None, as_json: AsJson = False) -> None:
+def check(
+    file: File,
+    env: Env = None,
+    manifests: Annotated[
+        bool, typer.Option("--manifests", help="Print the Kubernetes objects that would be made.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """Say whether a job could run, and when. Nothing is recorded."""
     import time
 
@@ -47,9 +54,15 @@ def check(file: File, env: Env = None, as_json: AsJson = False) -> None:
 
     job = _read(file, env)
     with Client() as client:
-        result = client.check(_prepared(client, job))
+        result = client.check(_prepared(client, job), manifests=manifests)
     if as_json:
         print_json(result)
+    elif result.manifests:
+        _print_manifests(result)
+    elif manifests and result.ok:
+        raise CommandError(
+            "Jobs here do not run on Kubernetes, so it has no manifests. Leave out --manifests."
+        )
     elif result.problems:
         say(f"It could never run here, because of {count(len(result.problems), 'problem')}:", style="red")
         for problem in result.problems:
@@ -69,6 +82,22 @@ def check(file: File, env: Env = None, as_json: AsJson = False) -> None:
         raise CommandError(
             f"{result.unavailable}. A submitted job would wait for that.", ExitCode.UNREACHABLE
         )
+
+
+def _print_manifests(result: "CheckResult") -> None:
+    """Only YAML goes to the standard output."""
+    import yaml
+
+    from fabric_jobs.cli.output import note
+
+    for pool, objects in result.manifests.items():
+        for item in objects:
+            print(f"---\n# Replica 0, if it were placed in pool {pool}.")
+            print(yaml.safe_dump(item, sort_keys=False), end="")
+    for problem in result.problems:
+        note(problem.message, style="red")
+    for text in result.notes:
+        note(text)
 
 
 def submit(file: File, wait: Wait = False, key: Key = None, env: Env = None, as_json: AsJson = False) -> None:

@@ -11,6 +11,7 @@ from fabric_jobs.executor.kubernetes.manifests import Manifests, Site
 from fabric_jobs.executor.kubernetes.names import FINALIZER, INSTALLATION_LABEL, RunId, identify
 from fabric_jobs.executor.kubernetes.run import PodRun
 from fabric_jobs.executor.kubernetes.survey import Survey
+from fabric_jobs.executor.kubernetes.telemetry import Telemetry
 from fabric_jobs.executor.settings import ExecutorSettings
 from fabric_jobs.kube import KubeClient, KubeError, Object, key_of
 from fabric_jobs.kube.objects import PODS, Key
@@ -38,6 +39,7 @@ class KubernetesBackend:
         self._service = service
         self._helper_image, self._store = settings.helper_image, settings.store_location
         self._survey = Survey(self._client, self._pod_changed, self._node_changed)
+        self._telemetry = Telemetry(service, self._survey)
         self._logs = PodLogs(self._client)
         self._runs: dict[RunId, PodRun] = {}
         self._pods: defaultdict[RunId, dict[int, Object]] = defaultdict(dict)
@@ -57,6 +59,7 @@ class KubernetesBackend:
                 await self._survey.synced.wait()
                 chores.create_task(keep_nodes_true(self._service, self._survey))
                 chores.create_task(self._keep_sweeping())
+                chores.create_task(self._telemetry.run())
         finally:
             self._logs.close()
             await self._client.close()
@@ -70,7 +73,8 @@ class KubernetesBackend:
         for replica, pod in self._pods.get(manifests.run, {}).items():
             if replica < assignment.spec.replicas:
                 run.observe(replica, pod)
-        return await run.see_through()
+        with self._telemetry.watching(assignment, manifests):
+            return await run.see_through()
 
     async def abort(self, assignment: Assignment, how: Exit) -> Exit:
         """In their grace period the pods stage what they have. `forget` sees to any that stay."""
@@ -92,7 +96,7 @@ class KubernetesBackend:
             return DryRunAnswer(
                 unavailable=self._survey.blindness or "the executor is still listing the cluster"
             )
-        return await dry_run(self._client, question, self._site(), self._service.state)
+        return await dry_run(self._client, question, self._site(), self._service.state, self._survey)
 
     async def read_log(self, question: LogQuestion) -> LogAnswer:
         run = RunId(question.job, question.run)

@@ -8,12 +8,13 @@ from fabric_jobs.executor.backend import Assignment
 from fabric_jobs.executor.kubernetes import quotas
 from fabric_jobs.executor.kubernetes.manifests import Manifests, Site
 from fabric_jobs.executor.kubernetes.status import clipped
-from fabric_jobs.kube import KubeClient, KubeError, KubeUnreachableError, Resource
-from fabric_jobs.kube.objects import PODS
+from fabric_jobs.executor.kubernetes.survey import Survey
+from fabric_jobs.kube import KubeClient, KubeError, KubeUnreachableError, Object, Resource
+from fabric_jobs.kube.objects import PODS, RESOURCE_CLAIMS, SERVICES
 from fabric_jobs.state import State
 from fabric_jobs.storage.locations import is_remote, local_path
 from fabric_schemas.claim import Claim, Slot
-from fabric_schemas.node import Device, Node
+from fabric_schemas.node import NVIDIA, Device, Node
 from fabric_schemas.problems import Problem
 from fabric_schemas.questions import DryRunAnswer, DryRunQuestion
 from fabric_schemas.records import Interval, Job, Phase, Run
@@ -22,21 +23,39 @@ from fabric_schemas.spec import JobSpec
 VOLUME_CLAIMS = Resource("v1", "persistentvolumeclaims")
 RESOURCE_QUOTAS = Resource("v1", "resourcequotas")
 
+_KINDS = {PODS: "Pod", RESOURCE_CLAIMS: "ResourceClaim", SERVICES: "Service"}
 
-async def dry_run(client: KubeClient, question: DryRunQuestion, site: Site, state: State) -> DryRunAnswer:
+
+async def dry_run(
+    client: KubeClient, question: DryRunQuestion, site: Site, state: State, survey: Survey
+) -> DryRunAnswer:
     spec, config = question.spec, site.config.kubernetes
     problems, notes = _unfit_for_a_pod(spec, site), []
     namespace = config.namespace_of(question.team)
     if spec.setup and not config.cache_claim:
         notes.append("No cache outlives a run here, so `setup` downloads everything each time.")
+    by_pool = {
+        pool: Manifests(_rehearsal(question, *_example(state, survey, pool, spec.claim), state), site)
+        for pool in question.pools or ("",)
+    }
+    if objections := dict.fromkeys(text for each in by_pool.values() for text in each.objections()):
+        return DryRunAnswer(
+            problems=(*problems, *(Problem(code="not_allowed", message=t) for t in objections))
+        )
+    # The first of like pools stands for the others.
+    kinds = {
+        (config.pool(pool).model_dump_json(exclude={"selector"}), each.plugin_resources(0)): pool
+        for pool, each in reversed(by_pool.items())
+    }
+    by_pool = {pool: each for pool, each in by_pool.items() if pool in kinds.values()}
+    shown = {pool: _objects(each) for pool, each in by_pool.items()} if question.manifests else {}
     try:
-        # Pools that ask for GPUs in the same way get the same objects.
-        pools = {
-            (config.mechanism_of(pool), config.runtime_class_of(pool)): pool
-            for pool in question.pools or ("",)
-        }
-        for pool in pools.values():
-            manifests = Manifests(_rehearsal(question, *_example(state, pool, spec.claim), state), site)
+        for manifests in by_pool.values():
+            if (template := manifests.template(0)).capabilities and template.user != 0:
+                added = ", ".join(template.capabilities)
+                notes.append(
+                    f"{added} will have no effect: it runs as user {template.user}, and not as root."
+                )
             async for refusal in _refusals(client, manifests, spec.replicas):
                 if quotas.is_merely_full(refusal):
                     notes.append(f"A quota of namespace {namespace} is full for now ({refusal}).")
@@ -56,7 +75,9 @@ async def dry_run(client: KubeClient, question: DryRunQuestion, site: Site, stat
         return DryRunAnswer(problems=tuple(problems), unavailable=clipped(str(error)))
     except KubeError as error:
         problems.append(Problem(code="kubernetes_refuses", message=clipped(str(error))))
-    return DryRunAnswer(problems=tuple(dict.fromkeys(problems)), notes=tuple(dict.fromkeys(notes)))
+    return DryRunAnswer(
+        problems=tuple(dict.fromkeys(problems)), notes=tuple(dict.fromkeys(notes)), manifests=shown
+    )
 
 
 def _unfit_for_a_pod(spec: JobSpec, site: Site) -> list[Problem]:
@@ -76,6 +97,13 @@ def _unfit_for_a_pod(spec: JobSpec, site: Site) -> list[Problem]:
             )
             problems.append(Problem(code="input_out_of_reach", message=message))
     return problems
+
+
+def _objects(manifests: Manifests) -> tuple[Object, ...]:
+    return tuple(
+        {"apiVersion": resource.api_version, "kind": _KINDS[resource], **item}
+        for resource, item in ((PODS, manifests.pod(0)), *manifests.companions(0))
+    )
 
 
 async def _refusals(client: KubeClient, manifests: Manifests, replicas: int) -> AsyncIterator[str]:
@@ -98,18 +126,37 @@ async def _refusals(client: KubeClient, manifests: Manifests, replicas: int) -> 
 def _cause(error: KubeError, name: str, namespace: str) -> str:
     if " cannot create resource " in str(error):
         return f"the executor has no role there. An operator must create {namespace} and bind the role in it."
-    return clipped(str(error).rpartition(f'"{name}" is forbidden: ')[2])
+    cause = clipped(str(error).rpartition(f'"{name}" is forbidden: ')[2])
+    if "violates PodSecurity" in cause:
+        return f"{cause}. An operator must relax pod-security.kubernetes.io/enforce there, or the template."
+    return cause
 
 
-def _example(state: State, pool: str, claim: Claim) -> tuple[Node, Slot]:
+def _example(state: State, survey: Survey, pool: str, claim: Claim) -> tuple[Node, Slot]:
     """A node of the pool and a slot on it, made up if the pool has yet to buy one."""
     for shape, shelves in state.ledger.shelves.items():
         name = next((names[0] for names in shelves.values() if names), None)
         if name and shape.node.pool == pool and (slot := fit(claim, state.ledger.nodes[name].emptied())):
             return state.ledger.nodes[name].node, slot
-    gpus = (Device(model="any"),) * claim.gpu_count
-    node = Node(name="any", pool=pool, cpu_milli=claim.cpu_milli, memory_bytes=claim.memory_bytes, gpus=gpus)
-    return node, Slot(node=node.name, devices=tuple(range(len(gpus))), mig_profile=claim.mig_profile)
+    config = state.config.kubernetes
+    for offer in state.machines.supply.offers.values():
+        if offer.key.pool == pool and (slot := fit(claim, offer.empty)):
+            node = offer.empty.node
+            break
+    else:
+        card = Device(model="any", vendor=claim.gpu_vendor or NVIDIA)
+        node = Node(name="any", pool=pool, cpu_milli=0, memory_bytes=0, gpus=(card,) * claim.gpu_count)
+        slot = Slot(node=node.name, devices=tuple(range(claim.gpu_count)), mig_profile=claim.mig_profile)
+    drivers = {
+        name for name, each in config.vendors.items() if each.dra and survey.has_dra_driver(each.dra.driver)
+    }
+    # With no DRA driver in the cluster there may be no API for claims either.
+    by_dra = config.mechanism_of(pool) == "dra"
+    gpus = tuple(
+        gpu.model_copy(update={"uuid": f"GPU-{index}"}) if by_dra and gpu.vendor in drivers else gpu
+        for index, gpu in enumerate(node.gpus)
+    )
+    return node.model_copy(update={"gpus": gpus}), slot
 
 
 def _rehearsal(question: DryRunQuestion, node: Node, slot: Slot, state: State) -> Assignment:

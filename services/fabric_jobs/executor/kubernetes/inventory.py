@@ -5,7 +5,7 @@ from fabric_jobs.executor.kubernetes.survey import Survey
 from fabric_jobs.runtime.service import Service
 from fabric_jobs.state import State
 from fabric_schemas.events import Entry, Event
-from fabric_schemas.events.control import ConfigApplied
+from fabric_schemas.events.control import ConfigApplied, UpgradeFinished
 from fabric_schemas.events.nodes import NodeRemoved, NodeReported
 from fabric_schemas.events.runs import Exited
 
@@ -17,7 +17,7 @@ async def keep_nodes_true(service: Service, survey: Survey) -> None:
 
     def observe(entry: Entry) -> None:
         event = entry.event
-        if isinstance(event, ConfigApplied):
+        if isinstance(event, ConfigApplied | UpgradeFinished):
             survey.touch([*survey.node_names, *state.ledger.nodes])
         elif isinstance(event, NodeReported):
             survey.touch([event.node.name])  # a run may have been placed while that was on its way
@@ -44,7 +44,7 @@ def correction(state: State, survey: Survey, name: str) -> Event | None:
     known, facts = state.ledger.nodes.get(name), survey.facts(name)
     logged = NodeReported(node=known.node, ready=known.ready, outside=known.outside) if known else None
     if facts and (pool := pool_of(facts.node, state.config)):
-        report = describe(facts, pool, state.config, known)
+        report = describe(facts, pool, state.config, known, state.rules_version)
     elif facts and known and known.holders:
         # It has left Fabric's pools but not the cluster, so its runs may finish.
         report = NodeReported(node=known.node, ready=False, outside=known.outside)

@@ -6,16 +6,18 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from fabric_jobs.executor.backend import Assignment
+from fabric_jobs.executor.cache import OF_ANOTHER_USER
 from fabric_jobs.executor.environment import (
     GPU_OVERRIDES,
+    GPU_VARIABLES,
     Rendezvous,
     RunFolders,
     expanded_environment,
     run_environment,
 )
-from fabric_jobs.executor.kubernetes import names
+from fabric_jobs.executor.kubernetes import names, templates
 from fabric_jobs.executor.kubernetes.devices import DeviceAsk, ask_for_devices
-from fabric_jobs.executor.kubernetes.nodes import ALWAYS_TOLERATED
+from fabric_jobs.executor.kubernetes.nodes import tolerated_in
 from fabric_jobs.executor.kubernetes.pod import commands, layout
 from fabric_jobs.executor.kubernetes.pod.layout import (
     CACHE,
@@ -30,6 +32,7 @@ from fabric_jobs.executor.kubernetes.pod.layout import (
 from fabric_jobs.kube import Object, Resource
 from fabric_jobs.kube.objects import RESOURCE_CLAIMS, SERVICES
 from fabric_schemas.config import Config
+from fabric_schemas.config.pods import PodTemplate
 from fabric_schemas.units import GIB, MIB
 
 RENDEZVOUS_PORT = 29500
@@ -39,8 +42,6 @@ SCRATCH_HEADROOM_BYTES = 16 * GIB
 """The launcher stops a job at its scratch. The kubelet would kill the collector too, so it allows more."""
 
 _FOLDERS = Folders.under(ROOT)
-# CUDA images set it to `all`, which NVIDIA's runtime obeys.
-_NO_GPUS = {"NVIDIA_VISIBLE_DEVICES": "void"}
 
 
 class Site(NamedTuple):
@@ -63,6 +64,25 @@ class Manifests:
         self._name = self.run.name(site.installation)
         self.cache_claim = self.config.cache_claim if self._spec.image else None
         self._cache = CACHE if self.cache_claim else f"{ROOT}/cache"
+        self._pools = [node.pool if node else "" for node in assignment.nodes]
+        self._no_gpus = {
+            name: value
+            for vendor in self.config.vendors.values()
+            for name, value in vendor.hiding_variables.items()
+        }
+
+    def template(self, replica: int) -> PodTemplate:
+        team, pool = self._assignment.job.team, self._pools[replica]
+        return templates.template_for(self.config, team, pool, self._spec.pod)
+
+    def objections(self) -> Iterator[str]:
+        """Why the job may not have these pods."""
+        for pool in dict.fromkeys(self._pools):
+            yield from templates.objections(self.config, self._assignment.job.team, pool, self._spec.pod)
+
+    def plugin_resources(self, replica: int) -> tuple[str, ...]:
+        """Those by which it asks for GPUs. With any, the plugin may give it other cards than its slot's."""
+        return tuple(self._devices(replica).limits)
 
     def pod_name(self, replica: int) -> str:
         return self.run.pod_name(self._site.installation, replica)
@@ -70,15 +90,17 @@ class Manifests:
     def pod(self, replica: int) -> Object:
         devices, is_gang = self._devices(replica), self._spec.replicas > 1
         metadata = self._metadata(self.pod_name(replica))
-        metadata["labels"][names.REPLICA_LABEL] = str(replica)
+        template = self.template(replica)
+        tolerated = *tolerated_in(self._pools[replica], self.config), *self._spec.claim.tolerations
+        metadata["labels"] |= template.labels | {names.REPLICA_LABEL: str(replica)}
         metadata["finalizers"] = [names.FINALIZER]
-        metadata["annotations"] |= devices.annotations | {
+        metadata["annotations"] |= template.annotations | devices.annotations
+        metadata["annotations"] |= {
             # Shut even for one replica: the kubelet may start a container after its pod was deleted.
             names.GATE_ANNOTATION: "",
             "karpenter.sh/do-not-disrupt": "true",
             "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
         }
-        user = self.config.user
         spec = {
             "restartPolicy": "Never",
             "terminationGracePeriodSeconds": _seconds(
@@ -86,23 +108,15 @@ class Manifests:
             ),
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
-            "serviceAccountName": self.config.service_account,
+            "serviceAccountName": template.service_account,
+            "priorityClassName": template.priority_class,
             "runtimeClassName": devices.runtime_class,
-            "securityContext": {
-                "runAsNonRoot": True,
-                "runAsUser": user,
-                "runAsGroup": user,
-                "fsGroup": user,
-                "fsGroupChangePolicy": "OnRootMismatch",
-                "seccompProfile": {"type": "RuntimeDefault"},
-            },
+            "securityContext": templates.pod_security(template, self.config),
             "affinity": steered_to(self._assignment.run.slots[replica].node),
-            "tolerations": [
-                _toleration(taint) for taint in (*ALWAYS_TOLERATED, *self._spec.claim.tolerations)
-            ],
-            "volumes": self._volumes(),
-            "initContainers": self._helpers(replica),
-            "containers": [self._application(replica, devices)],
+            "tolerations": [_toleration(taint) for taint in dict.fromkeys(tolerated)],
+            "volumes": [*self._volumes(), *template.volumes],
+            "initContainers": self._helpers(replica, template),
+            "containers": [self._application(replica, devices, template)],
         }
         if devices.claim:
             spec["resourceClaims"] = [{"name": "devices", "resourceClaimName": metadata["name"]}]
@@ -145,18 +159,19 @@ class Manifests:
         scratch_bytes = self._spec.claim.scratch_bytes
         limit = {"sizeLimit": str(scratch_bytes + max(scratch_bytes, SCRATCH_HEADROOM_BYTES))}
         gate = {"path": "open", "fieldRef": {"fieldPath": f"metadata.annotations['{names.GATE_ANNOTATION}']"}}
-        claims = {f"volume-{number}": mount.volume for number, mount in enumerate(self._spec.volumes)}
-        claims |= {"cache": self.cache_claim} if self.cache_claim else {}
+        # Unless the claim itself is read-only, the kubelet gives every file on it to the pod's group.
+        claims = {
+            f"volume-{number}": {"claimName": mount.volume, "readOnly": mount.read_only}
+            for number, mount in enumerate(self._spec.volumes)
+        }
+        claims |= {"cache": {"claimName": self.cache_claim}} if self.cache_claim else {}
         return [
             {"name": "scratch", "emptyDir": limit if scratch_bytes else {}},
             {"name": "toolkit", "emptyDir": {}},
             # Data loaders and NCCL need more than the 64 MiB that a container gets.
             {"name": "shared-memory", "emptyDir": {"medium": "Memory"}},
             {"name": "gate", "downwardAPI": {"items": [gate]}},
-            *(
-                {"name": name, "persistentVolumeClaim": {"claimName": claim}}
-                for name, claim in claims.items()
-            ),
+            *({"name": name, "persistentVolumeClaim": claim} for name, claim in claims.items()),
         ]
 
     def _job_mounts(self) -> list[Object]:
@@ -165,11 +180,12 @@ class Manifests:
             for number, mount in enumerate(self._spec.volumes)
         ]
 
-    def _own_mounts(self) -> list[Object]:
-        cache = [{"name": "cache", "mountPath": CACHE}] if self.cache_claim else []
+    def _own_mounts(self, template: PodTemplate) -> list[Object]:
+        apart = {} if template.user == self.config.user else {"subPath": f"{OF_ANOTHER_USER}{template.user}"}
+        cache = [{"name": "cache", "mountPath": CACHE, **apart}] if self.cache_claim else []
         return [{"name": "scratch", "mountPath": ROOT}, *cache]
 
-    def _helpers(self, replica: int) -> list[Object]:
+    def _helpers(self, replica: int, template: PodTemplate) -> list[Object]:
         job, spec, image = self._assignment.job, self._spec, self._site.helper_image
         order: AgentOrder = {
             "root": ROOT,
@@ -188,23 +204,28 @@ class Manifests:
             "cache_bytes": self._site.config.retention.cache_bytes,
             "cache_idle_ms": self._site.config.retention.cache_idle_ms,
         }
-        resources = {"requests": _quantities(self._helper_requests()), "limits": _quantities(HELPER_LIMITS)}
+        of_helpers, *of_sidecars = map(_quantities, self._requests_beside(template))
+        resources = {"requests": of_helpers, "limits": _quantities(HELPER_LIMITS)}
 
         def helper(name: str, image: str, command: list[str], mounts: list[Object], **more: object) -> Object:
-            return _container(name, image, command, _NO_GPUS, mounts) | {"resources": resources, **more}
+            return _container(name, image, command, self._no_gpus, mounts) | {"resources": resources, **more}
 
         def agent(step: str, mounts: list[Object], **more: object) -> Object:
             storage = [{"secretRef": {"name": self.config.storage_secret, "optional": True}}]
             return helper(step, image, commands.agent(step, order), mounts, envFrom=storage, **more)
 
         toolkit = [{"name": "toolkit", "mountPath": TOOLKIT}]
-        name_the_user = commands.name_the_user(self.config.user, _FOLDERS.home)
+        name_the_user = commands.name_the_user(template.user or 0, _FOLDERS.home)
         return [
             helper(layout.TOOLS, image, commands.tools(), toolkit),
             # Its start also proves that the image and the secrets are there.
             helper(layout.PULL, self._image(), name_the_user, toolkit, envFrom=self._secrets()),
-            agent(layout.PREPARE, self._own_mounts() + self._job_mounts()),
-            agent(layout.COLLECT, self._own_mounts(), restartPolicy="Always"),
+            agent(layout.PREPARE, self._own_mounts(template) + self._job_mounts()),
+            *(
+                templates.sidecar(given, requests, self._no_gpus)
+                for given, requests in zip(template.sidecars, of_sidecars, strict=True)
+            ),
+            agent(layout.COLLECT, self._own_mounts(template), restartPolicy="Always"),
         ]
 
     def _launch(self) -> list[str]:
@@ -225,10 +246,10 @@ class Manifests:
         }
         return commands.launch(order, [*spec.setup, *spec.entrypoint, *spec.command])
 
-    def _application(self, replica: int, devices: DeviceAsk) -> Object:
+    def _application(self, replica: int, devices: DeviceAsk, template: PodTemplate) -> Object:
         claim = self._spec.claim
         mounts = [
-            *self._own_mounts(),
+            *self._own_mounts(template),
             {"name": "toolkit", "mountPath": TOOLKIT, "readOnly": True},
             *(
                 {"name": "toolkit", "mountPath": f"/etc/{name}", "subPath": name, "readOnly": True}
@@ -237,11 +258,13 @@ class Manifests:
             {"name": "gate", "mountPath": GATE, "readOnly": True},
             {"name": "shared-memory", "mountPath": "/dev/shm"},
             *self._job_mounts(),
+            *template.volume_mounts,
         ]
         container = _container(
-            layout.APPLICATION, self._image(), self._launch(), self._environment(replica), mounts
+            layout.APPLICATION, self._image(), self._launch(), self._environment(replica, template), mounts
         )
         container["envFrom"] = self._secrets()
+        container["securityContext"] = templates.application_security(template)
         if self._spec.setup:
             # The one way for a container without a token to tell that it has got somewhere. It never fails.
             probe = {"exec": {"command": commands.exists(f"{_FOLDERS.own}/{layout.SET_UP}")}}
@@ -251,18 +274,28 @@ class Manifests:
                 "failureThreshold": 2**31 - 1,
             }
         limits = {"cpu": claim.cpu_milli, "memory": claim.memory_bytes}
-        requests = {name: limits[name] - taken for name, taken in self._helper_requests().items()}
+        beside = self._requests_beside(template)
+        requests = {name: limit - sum(each.get(name, 0) for each in beside) for name, limit in limits.items()}
+        limits |= dict(claim.extended) | devices.limits
         container["resources"] = {
             "requests": _quantities(requests | {"ephemeral-storage": claim.scratch_bytes}),
-            "limits": _quantities({name: limit for name, limit in limits.items() if limit} | devices.limits),
+            "limits": _quantities({name: limit for name, limit in limits.items() if limit}),
             "claims": [{"name": "devices"}] if devices.claim else [],
         }
         return container
 
-    def _helper_requests(self) -> dict[str, int]:
-        """Taken out of the claim, so that the pod asks for exactly what the ledger holds for it."""
+    def _requests_beside(self, template: PodTemplate) -> list[dict[str, int]]:
+        """Of our helpers and then of each sidecar.
+
+        They take up to half of the claim, so that the pod asks for exactly what the ledger holds for it.
+        """
         claimed = {"cpu": self._spec.claim.cpu_milli, "memory": self._spec.claim.memory_bytes}
-        return {name: min(wanted, claimed[name] // 2) for name, wanted in HELPER_REQUESTS.items()}
+        wanted = [HELPER_REQUESTS, *map(templates.wanted_by, template.sidecars)]
+        totals = {name: sum(each.get(name, 0) for each in wanted) for name in claimed}
+        return [
+            {name: min(amount, claimed[name] // 2 * amount // totals[name]) for name, amount in each.items()}
+            for each in wanted
+        ]
 
     def _image(self) -> str:
         return self._spec.image or self._site.helper_image  # only a fence probe has none
@@ -270,7 +303,7 @@ class Manifests:
     def _secrets(self) -> list[Object]:
         return [{"secretRef": {"name": name}} for name in self._spec.secrets]
 
-    def _environment(self, replica: int) -> dict[str, str]:
+    def _environment(self, replica: int, template: PodTemplate) -> dict[str, str]:
         folders = RunFolders(
             _FOLDERS.inputs, _FOLDERS.outputs, _FOLDERS.scratch, _FOLDERS.checkpoint, self._cache
         )
@@ -280,13 +313,17 @@ class Manifests:
             else "127.0.0.1"
         )
         variables = run_environment(self._assignment, replica, folders, Rendezvous(host, RENDEZVOUS_PORT))
+        to_expand = expanded_environment(self._spec)
+        for name, text in template.env.items():
+            if name not in self._spec.env and name not in GPU_VARIABLES:
+                (to_expand if "$" in text else variables)[name] = text
         return {
             "HOME": _FOLDERS.home,
             "TMPDIR": _FOLDERS.scratch,
             "USER": commands.USER_NAME,
             **{name: value for name, value in variables.items() if name not in GPU_OVERRIDES},
-            **{layout.TO_EXPAND + name: text for name, text in expanded_environment(self._spec).items()},
-            **({} if self._assignment.run.slots[replica].devices else _NO_GPUS),
+            **{layout.TO_EXPAND + name: text for name, text in to_expand.items()},
+            **({} if self._assignment.run.slots[replica].devices else self._no_gpus),
         }
 
 
@@ -307,17 +344,12 @@ def _container(
     return {
         "name": name,
         "image": image,
-        "command": [_literal(word) for word in command],
-        "env": [{"name": name, "value": _literal(value)} for name, value in variables.items()],
+        "command": [templates.literal(word) for word in command],
+        "env": [{"name": name, "value": templates.literal(value)} for name, value in variables.items()],
         "volumeMounts": mounts,
         "terminationMessagePath": MESSAGE,
-        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+        "securityContext": templates.RESTRICTED,
     }
-
-
-def _literal(text: str) -> str:
-    """The kubelet expands $(NAME), and makes $$ one dollar sign."""
-    return text.replace("$", "$$")
 
 
 def _quantities(amounts: dict[str, int]) -> dict[str, str]:

@@ -1,23 +1,25 @@
 """From what the cluster says of a node to what the log should say."""
 
 from collections import Counter
-from typing import NamedTuple
 
 from fabric_jobs.capacity.ledger import NodeState
-from fabric_jobs.executor.kubernetes import hardware
-from fabric_jobs.executor.kubernetes.hardware import GPU_RESOURCE, Hardware, mig_resource
+from fabric_jobs.executor.kubernetes import cards
+from fabric_jobs.executor.kubernetes.cards import Cards, is_counted
+from fabric_jobs.executor.kubernetes.device_plugins import counted_cards
+from fabric_jobs.executor.kubernetes.hardware import Description, Hardware
 from fabric_jobs.executor.kubernetes.names import POOL_LABEL
-from fabric_jobs.executor.kubernetes.outside import amounts
+from fabric_jobs.executor.kubernetes.outside import amounts, total_requests
+from fabric_jobs.executor.kubernetes.resource_slices import published_hardware
 from fabric_jobs.executor.kubernetes.stack import node_stack
 from fabric_jobs.executor.kubernetes.survey import NodeFacts
 from fabric_jobs.kube import Object, condition
+from fabric_jobs.state.rulebooks.versions import NEWEST_RULES
 from fabric_schemas.config import Config
+from fabric_schemas.config.kubernetes import GpuMechanism, KubernetesConfig
 from fabric_schemas.config.pools import Pool
 from fabric_schemas.events.nodes import NodeReported
-from fabric_schemas.node import Device, Node, OutsideUse
-
-ALWAYS_TOLERATED = (GPU_RESOURCE, POOL_LABEL, "cloud.google.com/gke-queued")
-"""They keep other work off the nodes that Fabric fills."""
+from fabric_schemas.extended import HUGEPAGES, is_extended
+from fabric_schemas.node import NVIDIA, Device, Node, OutsideUse
 
 NAMED_PODS = 5
 
@@ -32,37 +34,39 @@ _PASSING_TAINTS = (
 _RESTLESS_LABELS = ("nvidia.com/gfd.timestamp", "nvidia.com/gpu.deploy.")
 
 
-class _Cards(NamedTuple):
-    gpus: list[Device]
-    taken: set[int]
-    """By others, or withdrawn while a run of ours still holds them."""
-
-
 def pool_of(node: Object, config: Config) -> Pool | None:
     labels = node["metadata"].get("labels", {})
     for pool in config.pools:
-        settings = config.kubernetes.pools.get(pool.name)
-        if ((settings and settings.selector) or {POOL_LABEL: pool.name}).items() <= labels.items():
+        if (config.kubernetes.pool(pool.name).selector or {POOL_LABEL: pool.name}).items() <= labels.items():
             return pool
     return None
 
 
-def describe(facts: NodeFacts, pool: Pool, config: Config, known: NodeState | None = None) -> NodeReported:
-    """`known` is the node as the log has it. Runs name their cards by position, so none may move."""
-    node, mechanism = facts.node, config.kubernetes.mechanism_of(pool.name)
+def tolerated_in(pool: str, config: KubernetesConfig) -> list[str]:
+    """The taints that keep other work off the nodes that Fabric fills, as `key` or `key=value`."""
+    of_vendors = filter(None, (vendor.resource for vendor in config.vendors.values()))
+    return [*of_vendors, POOL_LABEL, "cloud.google.com/gke-queued", *config.pool(pool).tolerations]
+
+
+def describe(
+    facts: NodeFacts, pool: Pool, config: Config, known: NodeState | None = None, rules: int = NEWEST_RULES
+) -> NodeReported:
+    """`known` is the node as the log has it."""
+    node, settings = facts.node, config.kubernetes
+    said = Description(node, pool, config)
+    published = published_hardware(facts.slices, said, settings)
+    gpus, taken_gpus = _gpus(facts, published, said, settings, settings.mechanism_of(pool.name), known, rules)
+    if known and _moves_held_cards(known, gpus):
+        return NodeReported(node=known.node, ready=False, outside=known.outside)
+    nics, taken_nics = cards.follow_nics(published, facts, known)
     passing = [pod for pod in facts.outside_pods if not pod["permanent"]]
     # What daemons take is never free, so a job that needs it is refused and does not wait for ever.
-    room = amounts(node["status"]["allocatable"]) - _total(
-        [pod for pod in facts.outside_pods if pod["permanent"]]
-    )
-    if mechanism == "dra":
-        found = hardware.from_slices(node, facts.slices, config.kubernetes)
-        cards = _named_cards(found, facts, known)
-    else:
-        found = hardware.from_labels(node)
-        cards = _counted_cards(found, facts, known)
-    stack = node_stack(node, found.driver) | facts.cluster_stack if cards.gpus else {}
-    if mechanism == "device_plugin" and len(cards.gpus) > 1:
+    of_daemons = total_requests([pod for pod in facts.outside_pods if pod["permanent"]])
+    room = amounts(node["status"]["allocatable"]) - of_daemons
+    extended = _extended(node, of_daemons, settings, known)
+    driver = said.first(settings.vendors[NVIDIA].driver_labels) or published.driver
+    stack = node_stack(node, driver) | facts.cluster_stack if gpus else {}
+    if settings.mechanism_of(pool.name) != "fractioning" and len(gpus) > 1 and is_counted(gpus[0]):
         stack["cards-chosen-by"] = "device-plugin"  # which fails the fence audit
     labels = node["metadata"].get("labels", {})
     taints = [taint for taint in node["spec"].get("taints", ()) if taint["effect"] != "PreferNoSchedule"]
@@ -73,104 +77,110 @@ def describe(facts: NodeFacts, pool: Pool, config: Config, known: NodeState | No
         cpu_milli=room["cpu"],
         memory_bytes=room["memory"],
         scratch_bytes=room["ephemeral-storage"],
-        gpus=tuple(cards.gpus),
-        nics=tuple(found.nics),
+        gpus=tuple(gpus),
+        nics=tuple(nics),
+        extended=extended,
         arch=labels.get("kubernetes.io/arch", "amd64"),
-        cuda=found.cuda,
-        driver=found.driver,
+        cuda=said.first(settings.vendors[NVIDIA].cuda_labels) or published.cuda,
+        driver=driver,
         labels={key: value for key, value in labels.items() if not key.startswith(_RESTLESS_LABELS)},
-        taints=tuple(
-            "=".join(filter(None, (taint["key"], taint.get("value"))))
-            for taint in lasting
-            if taint["key"] not in ALWAYS_TOLERATED
-        ),
+        taints=_untolerated(lasting, tolerated_in(pool.name, settings)),
         stack=stack,
     )
     closing = (
         node["spec"].get("unschedulable") or "deletionTimestamp" in node["metadata"] or lasting != taints
     )
     ready = condition(node, "Ready").get("status") == "True" and not closing
-    outside = _outside_use(passing, facts.outside_claims, found, cards.taken)
-    return NodeReported(node=pool.dress(shape), ready=ready, outside=outside)
+    used = total_requests(passing)
+    outside = OutsideUse(
+        cpu_milli=used["cpu"],
+        memory_bytes=used["memory"],
+        scratch_bytes=used["ephemeral-storage"],
+        devices=tuple(sorted(taken_gpus)),
+        nics=tuple(sorted(taken_nics)),
+        extended={name: n for name, has in extended.items() if (n := has - room[name] + used[name]) > 0},
+        pods=_named(passing, facts.outside_claims, published, settings),
+    )
+    return NodeReported(
+        node=pool.dress(shape), ready=ready, outside=None if outside == OutsideUse() else outside
+    )
 
 
-def _named_cards(found: Hardware, facts: NodeFacts, known: NodeState | None) -> _Cards:
-    """A card that leaves the slices keeps its place: a driver that restarts withdraws them all."""
-    present = {gpu.uuid: gpu for gpu in found.gpus}
-    earlier = {gpu.uuid: gpu for gpu in known.node.gpus if gpu.uuid} if known else {}
-    held = _held(known)
-    cards = earlier | present if held or len(present) < len(earlier) else present
-    claimed = {found.gpu_at.get(address) for claim in facts.outside_claims for address in claim["devices"]}
-    gpus, taken = [], _shared_by_others(facts, list(cards.values()))
-    for index, (uuid, gpu) in enumerate(cards.items()):
-        in_doubt = uuid not in present and index in held
-        gpus.append(
-            gpu.model_copy(update={"healthy": in_doubt or (uuid in present and uuid not in found.tainted)})
-        )
-        if in_doubt or uuid in claimed:
-            taken.add(index)
-    return _Cards(gpus, taken)
+def _gpus(
+    facts: NodeFacts,
+    published: Hardware,
+    said: Description,
+    settings: KubernetesConfig,
+    mechanism: GpuMechanism,
+    known: NodeState | None,
+    rules: int,
+) -> Cards:
+    """By the pool's mechanism if the node has both a DRA driver and a plugin, and else by the one it has."""
+    counted = _as_known_to(rules, counted_cards(facts.node, said, settings.vendors))
+    published.gpus = _as_known_to(rules, published.gpus)
+    earlier = known.node.gpus if known else ()
+    if earlier and (cards.held_gpus(known) or not (counted or published.gpus)):
+        by_plugin = is_counted(earlier[0])
+    else:
+        by_plugin = not published.gpus or (bool(counted) and mechanism == "device_plugin")
+    if not by_plugin:
+        return cards.follow_named(published, facts, known)
+    gpus, taken = cards.follow_counted(counted, facts, known, settings.vendors)
+    if mechanism == "fractioning" and facts.injects_by_cdi:
+        # The device plugin's CDI devices are named by UUID, so a card that has only an index cannot be given.
+        held = cards.held_gpus(known)
+        for index, gpu in enumerate(gpus):
+            if gpu.vendor == NVIDIA and not (gpu.uuid or gpu.mig or index in held):
+                gpus[index] = gpu.model_copy(update={"healthy": False})
+    return Cards(gpus, taken)
 
 
-def _counted_cards(found: Hardware, facts: NodeFacts, known: NodeState | None) -> _Cards:
-    """Only counts are known, so the unhealthy cards and those that others hold are any that we do not."""
-    gpus = found.gpus or [
-        gpu.model_copy(update={"healthy": True}) for gpu in (known.node.gpus if known else ())
-    ]
-    offered = Counter(resource for gpu in gpus for resource in _resources(gpu))
-    broken = offered - amounts(facts.node["status"]["allocatable"]) if found.gpus else offered
-    asked, held = _total(facts.outside_pods), _held(known)
-    taken = _shared_by_others(facts, gpus)
-    before = known.outside.devices if known and known.outside else ()
-    for index in sorted(range(len(gpus)), key=lambda index: (index in held, index not in before, -index)):
-        resources = Counter(_resources(gpus[index]))
-        if broken & resources:
-            broken -= resources
-            if index in held:
-                taken.add(index)
-            else:
-                gpus[index] = gpus[index].model_copy(update={"healthy": False})
-        elif asked & resources and index not in taken:
-            asked -= resources
-            taken.add(index)
-    return _Cards(gpus, taken)
+def _as_known_to(rules: int, gpus: list[Device]) -> list[Device]:
+    """0.1.0 takes every card for NVIDIA's, and knows of none that is cut on demand."""
+    if rules >= 2:
+        return gpus
+    understood = (gpu for gpu in gpus if gpu.vendor == NVIDIA and not (gpu.mig and gpu.mig_choices))
+    return [gpu.model_copy(update={"mig_choices": ()}) for gpu in understood]
 
 
-def _resources(gpu: Device) -> list[str]:
-    return [mig_resource(instance.profile) for instance in gpu.mig_instances] or [GPU_RESOURCE]
+def _moves_held_cards(known: NodeState, gpus: list[Device]) -> bool:
+    """Whether whole cards that runs hold turn out to be MIG instances. Those runs must finish first."""
+    held = cards.held_gpus(known) & {index for index, gpu in enumerate(known.node.gpus) if not gpu.mig}
+    return any(gpu.mig and is_counted(gpu) for gpu in gpus) and any(
+        index >= len(gpus) or gpus[index].mig for index in held
+    )
 
 
-def _held(known: NodeState | None) -> set[int]:
-    slots = (slot for slots in known.holders.values() for slot in slots) if known else ()
-    return {device for slot in slots for device in slot.devices}
+def _extended(
+    node: Object, of_daemons: Counter[str], settings: KubernetesConfig, known: NodeState | None
+) -> dict[str, int]:
+    """At its best: a device that is unhealthy, or whose plugin is restarting, is only out of use."""
+    capacity, allocatable = (amounts(node["status"][key]) for key in ("capacity", "allocatable"))
+    vendors, found = settings.vendors.values(), {}
+    for name in sorted(capacity):
+        if is_extended(name) and not any(vendor.counts_gpus(name) for vendor in vendors):
+            whole = allocatable[name] if name.startswith(HUGEPAGES) else capacity[name]
+            is_restarting = not whole and not name.startswith(HUGEPAGES)
+            found[name] = (
+                known.node.extended.get(name, 0) if known and is_restarting else whole - of_daemons[name]
+            )
+    return {name: amount for name, amount in found.items() if amount > 0}
 
 
-def _shared_by_others(facts: NodeFacts, gpus: list[Device]) -> set[int]:
-    named = {name for pod in facts.outside_pods for name in pod["shared_gpus"]}
-    return {index for index, gpu in enumerate(gpus) if named & {gpu.uuid, str(index)}}
+def _untolerated(taints: list[Object], tolerated: list[str]) -> tuple[str, ...]:
+    written = ((taint["key"], "=".join(filter(None, (taint["key"], taint.get("value"))))) for taint in taints)
+    return tuple(text for key, text in written if key not in tolerated and text not in tolerated)
 
 
-def _total(pods: list[Object]) -> Counter[str]:
-    return sum((pod["requests"] for pod in pods), Counter())
-
-
-def _outside_use(
-    pods: list[Object], claims: list[Object], found: Hardware, gpus: set[int]
-) -> OutsideUse | None:
-    total = _total(pods)
-    addresses = {address for claim in claims for address in claim["devices"]}
-    with_gpus = {claim["name"] for claim in claims if found.gpu_at.keys() & claim["devices"]} | {
+def _named(
+    pods: list[Object], claims: list[Object], published: Hardware, settings: KubernetesConfig
+) -> tuple[str, ...]:
+    vendors = settings.vendors.values()
+    with_gpus = {claim["name"] for claim in claims if published.gpu_at.keys() & claim["devices"]} | {
         pod["name"]
         for pod in pods
-        if pod["shared_gpus"] or any("nvidia.com/" in name for name in pod["requests"])
+        if pod["shared_gpus"]
+        or any(vendor.counts_gpus(name) for name in pod["requests"] for vendor in vendors)
     }
     others = {pod["name"] for pod in pods if pod["requests"]} - with_gpus
-    use = OutsideUse(
-        cpu_milli=total["cpu"],
-        memory_bytes=total["memory"],
-        scratch_bytes=total["ephemeral-storage"],
-        devices=tuple(sorted(gpus)),
-        nics=tuple(index for address, index in found.nic_at.items() if address in addresses),
-        pods=(*sorted(with_gpus), *sorted(others))[:NAMED_PODS],
-    )
-    return None if use == OutsideUse() else use
+    return (*sorted(with_gpus), *sorted(others))[:NAMED_PODS]

@@ -31,6 +31,11 @@ def pod_total(spec: Object, kind: str = "requests") -> Counter[str]:
     return Counter({**(running | starting), **whole_pod}) + amounts(spec.get("overhead", {}))
 
 
+def total_requests(pods: list[Object]) -> Counter[str]:
+    """Of pods that `trim_pod` has been through."""
+    return sum((pod["requests"] for pod in pods), Counter())
+
+
 def trim_pod(pod: Object) -> Object:
     """A cluster has many pods that change often, and only this much of each matters."""
     metadata = pod["metadata"]
@@ -42,6 +47,9 @@ def trim_pod(pod: Object) -> Object:
         "requests": pod_total(pod["spec"]),
         # A daemon or a static pod is there for as long as the node is.
         "permanent": bool(owners & {"DaemonSet", "Node"}),
+        # Any daemon may be an exporter of GPU activity.
+        "labels": metadata.get("labels", {}) if "DaemonSet" in owners else {},
+        "address": pod.get("status", {}).get("podIP") if "DaemonSet" in owners else None,
         "shared_gpus": [
             device.strip()
             for key, devices in annotations.items()

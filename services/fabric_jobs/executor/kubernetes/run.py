@@ -140,6 +140,9 @@ class PodRun:
             return Exit("completed", exit_code=0)
         if self.assignment.stop.is_set():
             return Exit("stopped")
+        # The operator may have taken back what preflight allowed.
+        if not (self._pods or self._all_created) and (objection := next(self._manifests.objections(), None)):
+            return Exit("failed", kubernetes.PodNotAllowed(detail=clipped(objection)))
         deadlines = self._manifests.config.deadlines
         if self._refusal and self._is_past(self._refusal[1] + deadlines.schedule_ms):
             return verdicts.lost(self._refusal[0])

@@ -34,6 +34,10 @@ def cluster_stack(
     return {part: version for part, version in stack.items() if version}
 
 
+def injects_by_cdi(policies: Iterable[Object]) -> bool:
+    return any(policy["spec"].get("cdi", {}).get("nriPluginEnabled") for policy in policies)
+
+
 def node_stack(node: Object, driver: str | None) -> dict[str, str]:
     system = node["status"].get("nodeInfo", {})
     runtime, _, runtime_version = system.get("containerRuntimeVersion", "").partition("://")

@@ -5,7 +5,7 @@ from enum import IntEnum
 from functools import cached_property
 
 from fabric_jobs.executor.kubernetes.names import GATE_ANNOTATION
-from fabric_jobs.executor.kubernetes.pod.layout import APPLICATION, COLLECT, PREPARE, PULL, TOOLS
+from fabric_jobs.executor.kubernetes.pod.layout import APPLICATION, PREPARE
 from fabric_jobs.kube import Object, condition
 from fabric_jobs.kube.objects import time_ms
 from fabric_schemas.reasons import Reason
@@ -110,7 +110,8 @@ class PodStatus:
             # The rest is about preemption and the nodes that the pod was steered away from.
             detail = scheduled.get("message", "").partition(" preemption:")[0].rstrip(".")
             return SchedulerRefused(node=self.node, detail=clipped(detail))
-        for container in (TOOLS, PULL, PREPARE, COLLECT, APPLICATION):
+        # A sidecar that restarts beside a running application holds nothing up.
+        for container in self._statuses if self.step < Step.SET_UP else ():
             waiting = self._state(container, "waiting")
             if (reason := waiting.get("reason")) and reason not in _ON_ITS_WAY:
                 detail = clipped(waiting.get("message") or reason)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -25,6 +25,10 @@ class NodeFacts:
     outside_pods: list[Object]
     outside_claims: list[Object]
     cluster_stack: dict[str, str]
+    injects_by_cdi: bool = False
+    """Whether the GPU Operator's NRI plugin gives containers their cards."""
+    gpu_ids: tuple[str, ...] = ()
+    """In the order of the cards' indexes, as the node's exporter has them."""
 
 
 class _Index(Generic[_Key]):
@@ -36,6 +40,9 @@ class _Index(Generic[_Key]):
 
     def __getitem__(self, key: _Key) -> list[Object]:
         return self._items.get(key, [])
+
+    def __iter__(self) -> Iterator[_Key]:
+        return iter(self._items)
 
     def move(self, before: Object | None, after: Object | None) -> set[_Key]:
         """Follow a change, and give the keys that it touched."""
@@ -70,6 +77,7 @@ class Survey:
         self._pods = _Index(lambda pod: [pod["node"]])
         self._claims = _Index(lambda claim: [device[:2] for device in claim["devices"]])
         self._pods_skipping_checks = 0
+        self._gpu_ids: dict[str, tuple[str, ...]] = {}
         self._nodes = Mirror(client, NODES, trim=_trim_node, on_change=self._node_changed)
         self._policies, self._fractioning = (
             Mirror(client, resource, optional=True, on_change=lambda *_: self.touch(self.node_names))
@@ -125,7 +133,25 @@ class Survey:
         versions = stack.cluster_stack(
             self._policies.items.values(), self._fractioning.items.values(), self._pods_skipping_checks > 0
         )
-        return NodeFacts(node, slices, self._pods[name], claims, versions)
+        by_cdi = stack.injects_by_cdi(self._policies.items.values())
+        return NodeFacts(
+            node, slices, self._pods[name], claims, versions, by_cdi, self._gpu_ids.get(name, ())
+        )
+
+    def daemons(self, node: str, labels: Collection[str]) -> list[Object]:
+        """The node's DaemonSet pods that have one of these labels, written `key=value`."""
+        return [
+            pod for pod in self._pods[node] if any("=".join(pair) in labels for pair in pod["labels"].items())
+        ]
+
+    def has_dra_driver(self, driver: str) -> bool:
+        """Whether any node has."""
+        return any(name == driver for name, _ in self._slices_by_pool)
+
+    def identify_gpus(self, node: str, ids: tuple[str, ...]) -> None:
+        if self._gpu_ids.get(node) != ids:
+            self._gpu_ids[node] = ids
+            self.touch([node])
 
     def silent_since_ms(self, name: str) -> int | None:
         """Since when a node has not been ready. None if it is."""
@@ -143,6 +169,8 @@ class Survey:
     def _node_changed(self, before: Object | None, after: Object | None) -> None:
         name = (after or before or {})["metadata"]["name"]
         self.touch([name])
+        if after is None:
+            self._gpu_ids.pop(name, None)
         if condition(before or {}, "Ready") != condition(after or {}, "Ready"):
             self._on_readiness(name)
 
@@ -172,7 +200,9 @@ def _trim_node(node: Object) -> Object:
     kept = ("type", "status", "lastTransitionTime")
     return {
         "metadata": {
-            key: metadata[key] for key in ("name", "labels", "deletionTimestamp") if key in metadata
+            key: metadata[key]
+            for key in ("name", "labels", "annotations", "deletionTimestamp")
+            if key in metadata
         },
         "spec": node["spec"],
         "status": {

@@ -11,7 +11,7 @@ from fabric_schemas.spec import JobSpec
 
 def dry_run(spec: JobSpec, inherited: dict[str, str]) -> DryRunAnswer:
     problems = list(filter(None, [_missing_program(spec, inherited)]))
-    for key, asked in (("secrets", spec.secrets), ("volumes", spec.volumes)):
+    for key, asked in (("secrets", spec.secrets), ("volumes", spec.volumes), ("pod", spec.pod)):
         if asked:
             message = f"`{key}` needs Kubernetes, and jobs here run as local processes. Remove it."
             problems.append(Problem(code="needs_kubernetes", message=message))

@@ -107,14 +107,17 @@ def _holder_of_checkpoint(job: Job, now_ms: int) -> str:
 
 
 @router.post("/checks", openapi_extra=body_of(JobFile))
-async def check(body: Document, gateway: Live, caller: Anyone) -> CheckResult:
+async def check(body: Document, gateway: Live, caller: Anyone, manifests: bool = False) -> CheckResult:
     """Run preflight and estimate the start. Nothing is recorded. A sweep is checked by its first job."""
     job = validate_job(body)
     team = submitting.team_for(gateway.state, caller, job.team)
     gateway.spend(team)
     first = expand_sweep(await submitting.with_whole_ids(gateway, job, caller))[0]
     question = CheckQuestion(
-        team=team, request=first.to_request() | {"team": team}, by_tenant=not caller.is_operator
+        team=team,
+        request=first.to_request() | {"team": team},
+        by_tenant=not caller.is_operator,
+        manifests=manifests,
     )
     answer = await gateway.service.ask("preflight", "check", question, CheckAnswer, _CHECK_PATIENCE_S)
     if answer.spec is None:

@@ -16,6 +16,17 @@ trap 'interrupted=1; kill -TERM $child' TERM
 while interrupted=; wait $child; status=$?; [ "$interrupted" ]; do :; done
 exit $status
 """
+# A pod has one grace period, which allows for the upload. A sidecar that ignored TERM would use all of it.
+_BRIEFLY_PATIENT = """
+stop() {
+    kill -TERM $child
+    for _ in $("$0" seq 50); do kill -0 $child 2> /dev/null || break; "$0" sleep 0.2; done
+    exit 143
+}
+trap stop TERM
+"$@" & child=$!
+wait $child
+"""
 # Many programs look their user up, and fail if the image has none with the pod's id.
 _NAME_THE_USER = """
 list() {
@@ -46,6 +57,11 @@ def launch(order: LaunchOrder, words: list[str]) -> list[str]:
     python = [f"{TOOLKIT}/bin/loader", "--library-path", f"{TOOLKIT}/lib", f"{TOOLKIT}/bin/interpreter"]
     program = ["-S", "-P", "-B", "-m", f"{__package__}.launcher", json.dumps(order)]
     return _supervised(_BUSYBOX, _BUSYBOX, "env", "-i", *variables, *python, *program, *words)
+
+
+def before_a_sidecar() -> list[str]:
+    """Ends the command that follows 10 s after its TERM."""
+    return [_BUSYBOX, "sh", "-c", _BRIEFLY_PATIENT, _BUSYBOX]
 
 
 def exists(path: str) -> list[str]:
