@@ -63,7 +63,8 @@ def _measure(folder, stuck_jobs, samples):
         wait_until(all_are(lambda job: job.phase == "cancelled"), "every job to be cancelled", 300)
         cancel_s = time.perf_counter() - began
     usual_ms, beside_ms = percentile(usual, 50), percentile(beside, 50)
-    detail = f"medians of {samples}: {beside_ms:.0f} ms against {usual_ms:.0f}; worst {max(beside):.0f} against {max(usual):.0f}"
+    detail = f"medians of {samples}: {beside_ms:.0f} ms against {usual_ms:.0f}; "
+    detail += f"slowest {max(beside):.0f} against {max(usual):.0f}"
     return [
         Figure(
             f"its time beside {stuck_jobs} stuck jobs",

@@ -1,4 +1,4 @@
-"""Makes functions of a service raise for the jobs of one name. FAULTS is `name=module:function`, with spaces."""
+"""Makes functions raise for the jobs of one name. FAULTS lists `name=module:function`, with spaces."""
 
 import os
 import pkgutil
