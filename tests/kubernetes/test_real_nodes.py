@@ -139,6 +139,7 @@ def test_mig_instances_never_pass_for_cards(published, profile, cards, instances
         discovered("n", "p", "NVIDIA-A100-SXM4-40GB-MIG-INVALID", 0),
         discovered("n", "p", "Tesla-T4-SHARED", 15360, labels={"gpu.replicas": "4"}),
         discovered("n", "p", "Tesla-T4", 15360, 0, resources={"nvidia.com/gpu.shared": 4}),
+        discovered("n", "p", "NVIDIA-H200", 143771, 0, resources={"nvidia.com/mig-1g.18gb.shared": 4}),
         gke("n", "p", "g2-standard-8", "nvidia-l4", 4, max_shared_clients_per_gpu="4"),
     ],
 )

@@ -5,7 +5,9 @@ import yaml
 
 from fabric_jobs.executor.kubernetes.dry_run import VOLUME_CLAIMS
 from fabric_jobs.executor.kubernetes.outside import pod_total
+from fabric_jobs.executor.kubernetes.templates import template_for
 from fabric_jobs.kube import Resource
+from fabric_jobs.state.fences import PROBE_TEAM
 from fabric_schemas.files.config import read_config
 from fabric_schemas.files.errors import BadFile
 from fabric_schemas.files.job import read_job
@@ -188,6 +190,12 @@ def test_a_read_only_volume_is_claimed_read_only(templated):
     (pod,) = result.manifests["plugin"]
     assert result.ok
     assert pod["spec"]["volumes"][-1]["persistentVolumeClaim"] == {"claimName": "corpus", "readOnly": True}
+
+
+def test_a_fence_probe_gets_only_the_variables_of_a_template():
+    text = b"kubernetes: {pod: {user: 0, env: {A: b}}, pools: {p: {pod: {labels: {c: d}, env: {E: f}}}}}"
+    template = template_for(read_config(text).kubernetes, PROBE_TEAM, "p", None)
+    assert template.model_dump(exclude_defaults=True) == {"user": 1000, "env": {"A": "b", "E": "f"}}
 
 
 @pytest.mark.parametrize(

@@ -40,12 +40,12 @@ def discovered(name, pool, product, memory_mib, count=8, *, labels=(), resources
     return offering(name, pool, labels, {"nvidia.com/gpu": count} | dict(resources))
 
 
-def eks_p5(name, pool, **labels):
+def eks_p5(name, pool, labels=(), **fields):
     """karpenter, with the device plugins of NVIDIA and EFA, and huge pages set aside."""
     known = {"name": "h100", "manufacturer": "nvidia", "count": "8", "memory": "81920"}
-    labels |= {f"karpenter.k8s.aws/instance-gpu-{key}": value for key, value in known.items()}
+    labels = dict(labels) | {f"karpenter.k8s.aws/instance-gpu-{key}": value for key, value in known.items()}
     resources = {"nvidia.com/gpu": 8, EFA: 32, "hugepages-2Mi": "10562Mi", "hugepages-1Gi": 0}
-    return offering(name, pool, labels | {TYPE: "p5.48xlarge"}, resources)
+    return offering(name, pool, labels | {TYPE: "p5.48xlarge"}, resources, **fields)
 
 
 def gke(name, pool, machine, accelerator, count, **labels):

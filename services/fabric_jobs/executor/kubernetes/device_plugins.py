@@ -11,7 +11,7 @@ from fabric_schemas.accelerators import Vendor
 from fabric_schemas.node import Device, MigInstance
 from fabric_schemas.units import GIB
 
-_PROFILE = re.compile(r"(?:[0-9]c\.)?[0-9]g\.[0-9]+gb(?:\.me)?")
+_PROFILE = re.compile(r"(?:[0-9]c\.)?[0-9]g\.[0-9]+gb(?:[.-][a-z.-]+)?(?<!\.shared)")
 # Under the `single` strategy, feature discovery names the card and then the profile, or INVALID.
 _SINGLE_STRATEGY = re.compile(r"(.+)-MIG-(.+)")
 _MOST_COMPUTE_SLICES = 7

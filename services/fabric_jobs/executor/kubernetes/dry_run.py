@@ -4,6 +4,8 @@ from collections.abc import AsyncIterator
 from pathlib import PurePosixPath
 
 from fabric_jobs.capacity.fit import fit
+from fabric_jobs.capacity.node_state import NodeState
+from fabric_jobs.capacity.offers import expected_node
 from fabric_jobs.executor.backend import Assignment
 from fabric_jobs.executor.kubernetes import quotas
 from fabric_jobs.executor.kubernetes.manifests import Manifests, Site
@@ -14,6 +16,7 @@ from fabric_jobs.kube.objects import PODS, RESOURCE_CLAIMS, SERVICES
 from fabric_jobs.state import State
 from fabric_jobs.storage.locations import is_remote, local_path
 from fabric_schemas.claim import Claim, Slot
+from fabric_schemas.config import Config
 from fabric_schemas.node import NVIDIA, Device, Node
 from fabric_schemas.problems import Problem
 from fabric_schemas.questions import DryRunAnswer, DryRunQuestion
@@ -139,14 +142,7 @@ def _example(state: State, survey: Survey, pool: str, claim: Claim) -> tuple[Nod
         if name and shape.node.pool == pool and (slot := fit(claim, state.ledger.nodes[name].emptied())):
             return state.ledger.nodes[name].node, slot
     config = state.config.kubernetes
-    for offer in state.machines.supply.offers.values():
-        if offer.key.pool == pool and (slot := fit(claim, offer.empty)):
-            node = offer.empty.node
-            break
-    else:
-        card = Device(model="any", vendor=claim.gpu_vendor or NVIDIA)
-        node = Node(name="any", pool=pool, cpu_milli=0, memory_bytes=0, gpus=(card,) * claim.gpu_count)
-        slot = Slot(node=node.name, devices=tuple(range(claim.gpu_count)), mig_profile=claim.mig_profile)
+    node, slot = _made_up(state.config, pool, claim)
     drivers = {
         name for name, each in config.vendors.items() if each.dra and survey.has_dra_driver(each.dra.driver)
     }
@@ -157,6 +153,23 @@ def _example(state: State, survey: Survey, pool: str, claim: Claim) -> tuple[Nod
         for index, gpu in enumerate(node.gpus)
     )
     return node.model_copy(update={"gpus": gpus}), slot
+
+
+def _made_up(config: Config, name: str, claim: Claim) -> tuple[Node, Slot]:
+    for pool in (each for each in config.pools if each.name == name):
+        nodes = [pool.machine.as_node("any", name)] if pool.machine else []
+        if growth := pool.grow:
+            nodes = [
+                expected_node(config, pool, growth, each)
+                for each in config.cloud.catalogue
+                if growth.lists(each)
+            ]
+        for node in nodes:
+            if slot := fit(claim, NodeState(node)):
+                return node, slot
+    card = Device(model="any", vendor=claim.gpu_vendor or NVIDIA)
+    node = Node(name="any", pool=name, cpu_milli=0, memory_bytes=0, gpus=(card,) * claim.gpu_count)
+    return node, Slot(node=node.name, devices=tuple(range(claim.gpu_count)), mig_profile=claim.mig_profile)
 
 
 def _rehearsal(question: DryRunQuestion, node: Node, slot: Slot, state: State) -> Assignment:

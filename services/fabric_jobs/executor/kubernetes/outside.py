@@ -11,7 +11,7 @@ def amounts(quantities: Object) -> Counter[str]:
     """A resource list in integers. Only CPU is in thousandths."""
     return Counter(
         {
-            name: parse_kubernetes_quantity(value, milli=name.endswith("cpu"))
+            name: parse_kubernetes_quantity(value, milli=name.endswith("cpu") and "/" not in name)
             for name, value in quantities.items()
         }
     )

@@ -98,13 +98,13 @@ class Telemetry:
         if not exporter or not (daemons := self._survey.daemons(node.name, exporter.pod_labels)):
             return None
         for address in filter(None, (daemon["address"] for daemon in daemons)):
-            url = httpx.URL(scheme="http", host=address, port=exporter.port, path="/metrics")
             try:
+                url = httpx.URL(scheme="http", host=address, port=exporter.port, path="/metrics")
                 async with self._turns, asyncio.timeout(_TIMEOUT_S):
                     return readings_in(await _page(http, url), exporter)
-            except (httpx.HTTPError, TimeoutError, ValueError) as error:
+            except Exception as error:  # whatever an exporter sends, the runs must keep their executor
                 self._service.log.warning(
-                    "gpu_exporter_unread", node=node.name, url=str(url), error=repr(error)
+                    "gpu_exporter_unread", node=node.name, address=address, error=repr(error)
                 )
         return []
 

@@ -6,6 +6,7 @@ from fabric_jobs.executor.kubernetes.outside import amounts
 from fabric_jobs.executor.kubernetes.pod import commands
 from fabric_jobs.executor.kubernetes.pod.layout import TOOLKIT
 from fabric_jobs.kube import Object
+from fabric_jobs.state.fences import PROBE_TEAM
 from fabric_schemas.config.kubernetes import KubernetesConfig
 from fabric_schemas.config.pods import PodTemplate, layered
 from fabric_schemas.pod import PodRequest
@@ -86,6 +87,9 @@ def literal(text: str) -> str:
 
 def _operators(config: KubernetesConfig, team: str, pool: str, request: PodRequest | None) -> PodTemplate:
     base = PodTemplate(user=config.user, service_account=config.service_account)
+    if team == PROBE_TEAM:
+        # A probe must find the driver, and has no use for networks, sidecars or rights.
+        return layered([base, PodTemplate(env=config.pod.env | config.pool(pool).pod.env)])
     named = [
         config.templates[name] for name in (request.templates if request else ()) if name in config.templates
     ]

@@ -11,7 +11,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from fabric_jobs.executor.kubernetes.pod import layout
+from fabric_jobs.executor.kubernetes.pod import layout, locked_memory
 from fabric_jobs.executor.kubernetes.pod.layout import TO_EXPAND, Folders, LaunchOrder
 from fabric_jobs.executor.process.order import Ending, Order, exit_code, is_success
 from fabric_jobs.executor.process.supervisor import Supervisor
@@ -84,6 +84,9 @@ def main(order_json: str, *words: str) -> int:
     own = Path(Folders.under(launch["root"]).own)
     with (own / layout.ALIVE).open("w") as alive:
         fcntl.flock(alive, fcntl.LOCK_EX)
+        if warning := locked_memory.raise_limit():
+            (own / layout.LOG).write_text(warning)
+            print(warning, end="", flush=True)
         supervisor = _PodSupervisor(_order_of(launch, list(words)), own, Path(launch["gate"]))
         ending = supervisor.run()
         with suppress(OSError):  # the disk may be full
