@@ -22,9 +22,10 @@ RUN pip install "$(echo /wheels/*.whl)[gateway]"
 USER 10001
 CMD ["fabric-gateway"]
 
-# git fetches sources.
+# git fetches sources, and the helper logs in to Amazon ECR with the pod's own identity.
 FROM base AS preflight
-RUN apt-get update && apt-get install --yes --no-install-recommends git git-lfs openssh-client && rm -rf /var/lib/apt/lists/*
+RUN apt-get update && apt-get install --yes --no-install-recommends \
+    amazon-ecr-credential-helper git git-lfs openssh-client && rm -rf /var/lib/apt/lists/*
 RUN pip install "$(echo /wheels/*.whl)[preflight]"
 USER 10001
 CMD ["fabric-preflight"]

@@ -16,6 +16,7 @@ PROGRAMS = [
     Program("kube-apiserver", conda=KUBERNETES),
     Program("kube-scheduler", conda=KUBERNETES),
     Program("kube-controller-manager", conda=KUBERNETES),
+    Program("kubectl", conda="kubernetes-client=1.34", brew="kubernetes-cli"),
     Program("weed", conda="seaweedfs", brew="seaweedfs"),
     Program("jaeger-all-in-one", conda="jaeger-all-in-one"),
     Program("promtool", debian="prometheus", brew="prometheus"),

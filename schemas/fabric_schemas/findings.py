@@ -15,9 +15,14 @@ class Finding(Model):
 class CheckupQuestion(Model):
     """`checkup`, to preflight, the provisioner and the executor: is all that you need in place?"""
 
+    helper_image: str | None = None
+    """As the executor has just answered."""
+
 
 class Checkup(Model):
     findings: tuple[Finding, ...] = ()
+    helper_image: str | None = None
+    """The executor's, which every pod pulls."""
 
 
 def ok(check: str, message: str) -> Finding:

@@ -125,7 +125,9 @@ def test_a_job_runs_on_the_services_as_the_file_starts_them(project, tmp_path):
 
 
 def test_each_service_is_built_from_its_own_target_and_checked(project):
-    targets = re.findall(r"FROM base AS (\w+)\n(?:RUN .*\n)+USER 10001\n", (ROOT / "Dockerfile").read_text())
+    targets = re.findall(
+        r"FROM base AS (\w+)\n(?:(?:RUN|   ) .*\n)+USER 10001\n", (ROOT / "Dockerfile").read_text()
+    )
     assert {name: project["services"][name]["build"]["target"] for name in SERVICES} == {
         t: t for t in targets
     }

@@ -6,7 +6,9 @@ import pytest
 from fabric_jobs.operations.doctor import judgements
 from fabric_jobs.operations.doctor.fences import judge_fences
 from fabric_jobs.runtime.lease import LeaderStatus
+from fabric_jobs.state.pool_health import judge_pools
 from fabric_schemas.api.fleet import FenceView
+from tests.support.builders import Log, node
 from tests.support.servers import Nats, Redis
 from tests.support.system import fabctl
 
@@ -109,3 +111,34 @@ def test_only_real_nodes_without_a_working_fence_are_faults():
 )
 def test_a_cluster_needs_a_newer_nats_than_one_server_does(release, servers, status):
     assert [finding.status for finding in judgements.judge_server(release, 2**20, servers)] == [status]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "status", "message"),
+    [
+        pytest.param([node(gpus=8, pool="p")], "ok", "GPUs: p has 8", id="sound"),
+        pytest.param([node(pool="p")], "ok", "GPUs: p has 0", id="a pool of CPUs"),
+        pytest.param([], "failed", "pool p has no nodes", id="no node has its label"),
+        pytest.param(
+            [node(pool="p", labels={"cloud.google.com/gke-accelerator": "nvidia-l4"})],
+            "failed",
+            "1 of 1 node(s) of pool p show no GPUs, such as n1",
+            id="no driver",
+        ),
+        pytest.param(
+            [node(gpus=8, pool="p"), node("n2", pool="p")],
+            "warning",
+            "1 of 2 node(s) of pool p show no GPUs, such as n2",
+            id="one without",
+        ),
+        pytest.param(
+            [node(gpus=1, gpu_memory=0, pool="p")],
+            "warning",
+            "1 of 1 node(s) of pool p have GPUs of unknown memory, such as n1",
+            id="an unknown product",
+        ),
+    ],
+)
+def test_a_pool_is_judged_by_its_nodes_gpus(nodes, status, message):
+    [finding] = judge_pools(Log(*nodes, config={"pools": [{"name": "p"}]}).state, 0)
+    assert (finding.status, finding.message) == (status, message)

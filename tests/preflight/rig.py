@@ -6,9 +6,11 @@ import itertools
 
 from fabric_jobs.preflight import service
 from fabric_jobs.runtime.main import connected, serve
+from fabric_jobs.runtime.questions import NobodyListens
 from fabric_schemas.events.control import ConfigApplied
 from fabric_schemas.events.jobs import Submitted
 from fabric_schemas.files.config import validate_config
+from fabric_schemas.findings import Checkup, CheckupQuestion
 from fabric_schemas.problems import CheckAnswer, CheckQuestion
 from fabric_schemas.questions import DryRunAnswer, DryRunQuestion
 from fabric_schemas.records import Stage
@@ -33,7 +35,12 @@ class Rig:
 
     async def start(self):
         self._task = asyncio.create_task(serve("preflight", service.lead, self.settings))
-        await eventually(lambda: self.gateway.leader_of("preflight"))
+        await eventually(self._answers)
+
+    async def _answers(self):
+        """It leads a moment before it listens."""
+        with contextlib.suppress(NobodyListens):
+            return await self.gateway.ask("preflight", "checkup", CheckupQuestion(), Checkup)
 
     async def stop(self):
         self._task.cancel()

@@ -1,5 +1,6 @@
 import pytest
 
+from fabric_jobs.preflight import git
 from fabric_jobs.preflight.git import check_out, resolve_ref
 from fabric_jobs.preflight.outcomes import Refused
 
@@ -35,3 +36,10 @@ async def test_a_ref_that_is_missing_or_ambiguous_is_refused(repository, tmp_pat
         await check_out(repository.url, "0" * 39 + "1", tmp_path / "copy")
     with pytest.raises(Refused, match="git repository"):
         await resolve_ref(str(tmp_path / "nothing"), "main")
+
+
+async def test_a_repository_that_lists_without_end_is_refused(repository, monkeypatch):
+    repository.commit("1")
+    monkeypatch.setattr(git, "MOST_OUTPUT_BYTES", 50)
+    with pytest.raises(Refused, match="git lists over 50B"):
+        await git.resolve_ref(repository.url, "main")

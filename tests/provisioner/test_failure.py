@@ -8,6 +8,7 @@ from fabric_schemas.events.jobs import Admitted, Published
 from fabric_schemas.events.machines import (
     MACHINE_LABEL,
     MachineInterrupted,
+    MachineLaunched,
     MachineReady,
     MachineReleasing,
     MachineRequested,
@@ -97,6 +98,19 @@ def test_a_gangs_machines_are_given_back_if_the_rest_never_come():
     s.until("31m")
 
     assert s.released() == [("burst-1", "gang_incomplete"), ("burst-2", "gang_incomplete")]
+
+
+def test_a_gang_that_keeps_gathering_in_vain_pauses_for_longer_each_time():
+    s = Burst(gather_timeout="1h", simulated={"shortages": [{"stock": 2, "until": "19h"}]})
+    job = s.submit("gang", gpu=8, replicas=3)
+    s.until("19h")
+    launches = sorted(
+        {entry.time_ms // ms("1h") for entry in s.entries if isinstance(entry.event, MachineLaunched)}
+    )
+    assert (launches, job.reason.code) == ([0, 1, 3, 6, 11], "gang_incomplete")
+
+    s.run()
+    assert job.outcome == "succeeded"
 
 
 def test_a_gang_moves_whole_to_a_zone_that_has_stock():

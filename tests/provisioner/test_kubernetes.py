@@ -6,11 +6,13 @@ from pathlib import Path
 import pytest
 import yaml
 
+from fabric_jobs.client.calls import Call
 from fabric_jobs.kube import Resource, condition
 from fabric_jobs.kube.objects import NODES, PODS, RESOURCE_SLICES
 from fabric_jobs.provisioner.clouds.autoscaler import POD_TEMPLATES, REQUESTS, SHIELD
 from fabric_jobs.provisioner.clouds.cluster import EVENTS
 from fabric_jobs.provisioner.clouds.karpenter import NODE_CLAIMS
+from fabric_schemas.findings import Checkup
 from tests.support.cloud import CATALOGUE
 from tests.support.kube_nodes import SERVICE_ACCOUNTS, gpu, node
 from tests.support.kube_pods import now
@@ -134,6 +136,7 @@ def cloud(tmp_path_factory, cluster, s3_server, registry_server):
     config = {"pools": [{"name": "burst"}], "policy": {"grace": "1s"}}
     folder = tmp_path_factory.mktemp("cloud")
     site = Site(folder, cluster, s3_server, registry_server, config=config, teams=("default",))
+    site.helper_image = site.push("helper")
     with site.installed() as system:
         install(site)
         kubeconfig = cluster.service_account_kubeconfig(site.name, "provisioner")
@@ -277,6 +280,50 @@ def test_a_job_is_told_in_karpenters_words_what_karpenter_lacks(cloud, fault):
     cloud.site.client.cancel(job)
     cloud.site.admin("delete", NODE_CLASSES, "default")
     cloud.until_all_is_given_back(NODE_CLAIMS)
+
+
+def test_the_doctor_warns_of_a_node_class_whose_disk_is_smaller_than_was_planned_on(cloud):
+    def findings():
+        return [
+            (each.status, each.message)
+            for each in cloud.site.client.send(Call("GET", "/v1/checkup", Checkup)).findings
+            if each.check == "cloud"
+        ]
+
+    cloud.configure("karpenter", types="g.small")
+    missing = ("failed", "pool burst can buy nothing: EC2NodeClass default does not exist")
+    cloud.until(lambda: missing in findings(), "the missing node class")
+
+    node_class = {
+        "apiVersion": NODE_CLASSES.api_version,
+        "kind": "EC2NodeClass",
+        "metadata": {"name": "default"},
+    }
+    cloud.site.admin(
+        "create", NODE_CLASSES, node_class | {"spec": {"amiSelectorTerms": [{"alias": "al2023@latest"}]}}
+    )
+    assert (
+        "warning",
+        "pool burst plans on disks of 200Gi, and EC2NodeClass default gives each machine 20Gi",
+    ) in findings()
+    cloud.site.admin("delete", NODE_CLASSES, "default")
+
+
+def test_an_operator_resumes_a_pool_that_has_stopped_buying(cloud):
+    cloud.configure(
+        "simulated",
+        {"join_timeout": "200ms", "simulated": {"answer": "0s"}},
+        types=["g.small", "g.medium"],
+        zones="z",
+    )
+    job = cloud.system.submit(JOB)
+    cloud.site.until_why(job, "purchases_stopped")
+    cloud.site.client.cancel(job)
+    assert "it did not join" in cloud.system.fabctl("capacity").stdout
+
+    assert "Those that do: burst" in cloud.system.fabctl("capacity", "--resume", "brust", expect=2).stderr
+    assert cloud.system.fabctl("capacity", "--resume", "burst", "--json").json()["stopped"] == []
+    cloud.until_all_is_given_back()
 
 
 def test_karpenter_leaks_nothing_across_a_crash(cloud):

@@ -6,9 +6,12 @@ import random
 import pytest
 
 from fabric_jobs.state.copying import copy_of
+from fabric_jobs.state.headroom import capacity_view
+from fabric_jobs.state.pool_health import judge_pools
 from fabric_jobs.state.projections import POLICY
 from fabric_schemas.claim import Topology
-from fabric_schemas.events.machines import MACHINE_LABEL, MachineLaunched, MachineRequested
+from fabric_schemas.events.control import UpgradeFinished
+from fabric_schemas.events.machines import MACHINE_LABEL, MachineLaunched, MachineRequested, PurchasesResumed
 from fabric_schemas.units import GIB
 from tests.support.cloud import Burst, growing, machine_type
 from tests.support.simulation import ms
@@ -67,7 +70,7 @@ class Faulty(Burst):
             self.at(self.now_ms + ms("2m"), lambda: name in self.live and join(self, name))
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 12))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FABRIC_TEST_SEEDS", 12))))
 @pytest.mark.parametrize("fault", FAULTS)
 def test_no_fault_buys_more_than_three_useless_machines_unless_they_were_on_their_way(fault, seed):
     rng = random.Random(f"{fault} {seed}")
@@ -92,6 +95,26 @@ def test_no_fault_buys_more_than_three_useless_machines_unless_they_were_on_thei
     assert len(s.useless) <= max(3, on_their_way)
     for job in s.jobs.values():
         assert job.outcome or job.reason.code in ("purchases_stopped", "no_machine_fits", "nodes_unavailable")
+
+
+@pytest.mark.parametrize("fault", sorted(FAULTS.keys() - {"it dies"}))
+def test_a_pool_that_proves_first_wastes_three_at_most_however_many_jobs_come_at_once(fault):
+    s = Faulty(fault, max=40, prove_first=True)
+    s.submit("gang", replicas=16, **TRAINING)
+    for index in range(20):
+        s.submit(f"j{index}", **TRAINING)
+    s.until("1d")
+
+    assert len(s.useless) == 3
+
+
+def test_proof_costs_a_sound_pool_one_boot():
+    s = Faulty("no GPUs", lambda order: False, max=16, prove_first=True)
+    job = s.submit("gang", replicas=16, **TRAINING)
+    s.until("1m")
+    assert job.reason.message == "pool burst sees one machine of a new kind work before it buys more"
+    s.until("5m")
+    assert (s.running(), len(s.bought())) == ({"gang"}, 16)
 
 
 def test_a_type_without_nvlink_is_bought_no_more_for_jobs_that_need_it_and_still_for_others():
@@ -200,6 +223,21 @@ def test_a_gang_whose_sound_machines_never_share_a_rack_is_bought_for_once():
     s.until("1d")
 
     assert (len(s.bought()), job.reason.code) == (2, "purchases_stopped")
+
+
+def test_purchases_resume_at_an_operators_word():
+    s = Faulty("no NVLink", types="p5")
+    job = s.submit("a", **TRAINING)
+    s.until("3h")
+    [stopped] = capacity_view(s.state, s.now_ms).stopped
+    assert (stopped.types, stopped.machines) == (("p5",), 3)
+    assert [finding.status for finding in judge_pools(s.state, s.now_ms)] == ["failed"]
+
+    s.hits = lambda order: False
+    s.tell(UpgradeFinished(rules=2))
+    assert s.tell(PurchasesResumed(pool="burst"))
+    s.advance("3h")
+    assert (job.outcome, capacity_view(s.state, s.now_ms).stopped) == ("succeeded", ())
 
 
 def test_purchases_resume_when_the_pool_is_changed_and_not_for_a_new_team_or_a_restart():

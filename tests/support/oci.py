@@ -71,8 +71,19 @@ def push_image(registry, name, platforms=("linux/amd64",), env=(), layer=b"layer
 
 class _TokenHandler(BaseHTTPRequestHandler):
     def do_GET(self):
-        _, repository, _ = parse_qs(urlsplit(self.path).query)["scope"][0].split(":")
-        known = self.headers["Authorization"] == f"Basic {self.server.login}"
+        self._grant(
+            parse_qs(urlsplit(self.path).query), self.headers["Authorization"] == f"Basic {self.server.login}"
+        )
+
+    def do_POST(self):
+        form = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())
+        self._grant(
+            form,
+            (form["grant_type"], form["refresh_token"]) == (["refresh_token"], [self.server.refresh_token]),
+        )
+
+    def _grant(self, asked, known):
+        _, repository, _ = asked["scope"][0].split(":")
         actions = ["pull"] if known or repository.startswith("public/") else []
         self.send_response_only(200)
         self.end_headers()
@@ -83,6 +94,7 @@ class TokenService(ThreadingHTTPServer):
     """Anyone may pull `public/...`, and `login` anything. `registry_config` makes a registry trust it."""
 
     login = base64.b64encode(b"fabric:example").decode()
+    refresh_token = "example"
 
     def __init__(self, folder):
         super().__init__((LOOPBACK, 0), _TokenHandler)

@@ -14,9 +14,22 @@ store:
   url: s3://fabric
   secret: ""  # A Secret of variables, such as AWS_ACCESS_KEY_ID. Leave it out with workload identity.
 
-# Each team's namespace, as `config.kubernetes` names them, gets a Role for the executor.
+# What each team's namespace gets, beside roles for the executor and preflight. `config.kubernetes` names the
+# namespaces. If a pool has a `slices.probe_image`, the probes have one too, as the team `fabric-probes`.
 teamNamespaces:
-  create: true
+  create: true  # One that exists already is left as it is.
+  podSecurity: ""  # The Pod Security level to enforce. Jobs pass `restricted` unless a pod template asks for more.
+  serviceAccount: ""  # Made there with the pull secrets below. Jobs' pods run as it.
+  serviceAccountAnnotations: {}  # For workload identity. In these and in the names below, {team} is the team.
+  # Each Secret that the release's namespace has is copied at every install and upgrade.
+  storageSecret: ""  # Variables with which pods stage their files. Leave it out with workload identity.
+  pullSecrets: []  # Preflight may read these and no others, so also list those that the teams make themselves.
+  gitSecret: ""  # With `git-credentials`, or with `ssh-privatekey` and `known_hosts`.
+  teams: {}  # By team, any of the keys above but `create` and `serviceAccount`, in place of them.
+
+preflight:
+  # A Secret with a Docker `config.json` that serves every team, as the nodes' own logins do.
+  registrySecret: ""
 
 # What every service gets. The same keys under `services.<name>` replace these.
 defaults:

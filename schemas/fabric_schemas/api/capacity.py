@@ -33,6 +33,15 @@ class SupplyView(Model):
     retry: Moment
 
 
+class StoppedView(Model):
+    """Useless machines after which a pool buys no more of some offers, for all jobs or for some that wait."""
+
+    pool: str
+    types: tuple[str, ...]
+    machines: int
+    fault: str
+
+
 class MachineView(Model):
     name: str
     pool: str
@@ -53,6 +62,7 @@ class CapacityView(Model):
     provider: str
     limits: tuple[LimitView, ...]
     supply: tuple[SupplyView, ...]
+    stopped: tuple[StoppedView, ...] = ()
     machines: tuple[MachineView, ...]
     usd_per_hour: float
     """Of all machines that are not reserved."""

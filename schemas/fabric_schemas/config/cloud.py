@@ -118,6 +118,8 @@ class Growth(Model):
     """How long an idle machine is kept."""
     lease_ms: Period = Field(7 * DAY_MS, alias="lease")
     """How long a flex-start machine lives."""
+    prove_first: Annotated[bool, Since(2)] = False
+    """Buy one machine of each new kind, and see it work, before buying more."""
     cuda: Version | None = None
     """The CUDA level of the driver that its machines start with."""
     driver: Version | None = None

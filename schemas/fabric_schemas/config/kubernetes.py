@@ -136,6 +136,11 @@ class KubernetesConfig(Model):
     def team(self, name: str) -> KubernetesTeam:
         return self.teams.get(name, _USUAL_TEAM)
 
+    def account_of(self, team: str) -> str:
+        """The service account of the team's pods, unless a pool or a job names another."""
+        named = self.team(team).pod.service_account or self.pod.service_account or self.service_account
+        return named or "default"
+
     def mechanism_of(self, pool: str) -> GpuMechanism:
         return self.pool(pool).gpus or self.gpus
 

@@ -94,3 +94,11 @@ class MachineReleased(MachineEvent):
     """The cloud no longer has the machine."""
 
     kind = "machine.released"
+
+
+class PurchasesResumed(Event):
+    """An operator has mended what made a pool's machines useless, so it forgets them. Since version 2."""
+
+    kind = "machine.purchases_resumed"
+    writers = ("gateway",)
+    pool: str

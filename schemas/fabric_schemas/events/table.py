@@ -35,6 +35,7 @@ _ALL: tuple[type[Event], ...] = (
     machines.MachineRetiring,
     machines.MachineReleasing,
     machines.MachineReleased,
+    machines.PurchasesResumed,
     nodes.NodeReported,
     nodes.NodeRemoved,
     nodes.NodeCordoned,

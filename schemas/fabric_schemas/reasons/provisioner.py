@@ -194,6 +194,8 @@ class MachineOnTrial(_AfterUselessMachines):
 
     @property
     def message(self) -> str:
+        if not self.machines:
+            return f"pool {self.pool} sees one machine of a new kind work before it buys more"
         return f"{self._history}, so it buys one at a time until one works"
 
 
@@ -317,10 +319,12 @@ class GangIncomplete(_ProvisionerReason):
     code = "gang_incomplete"
     job: str
     waited_ms: int
+    retry_ms: int | None = None
 
     @property
     def message(self) -> str:
-        return f"the machines for {self.job} had not all come after {format_duration(self.waited_ms)}"
+        retry = "" if self.retry_ms is None else f"; the next try is at {_clock(self.retry_ms)}"
+        return f"the machines for {self.job} had not all come after {format_duration(self.waited_ms)}{retry}"
 
 
 class MachineReclaimed(_ProvisionerReason):

@@ -14,6 +14,8 @@ from fabric_jobs.preflight.earlier import ended_job
 from fabric_jobs.preflight.feasibility import unknown_team
 from fabric_jobs.preflight.fleet import Fleet
 from fabric_jobs.preflight.git_urls import local_path
+from fabric_jobs.preflight.logins.git import logged_in
+from fabric_jobs.preflight.logins.teams import TeamLogins
 from fabric_jobs.preflight.looks import Asker, Looks
 from fabric_jobs.preflight.outcomes import Refused, Unavailable
 from fabric_jobs.preflight.places import Places
@@ -57,6 +59,7 @@ class Tools:
     store: str
     private: tuple[Path, ...] = ()
     """The service's own folders and secrets."""
+    logins: TeamLogins = field(default_factory=TeamLogins)
 
 
 @dataclass(frozen=True)
@@ -209,7 +212,9 @@ class _Examination:
             await permit(str(source.git or source.path))
             if source.git:
                 ref, patience_s = source.ref or "HEAD", looks.timeout_s / 2
-                return await archives.from_git(source.git, ref, permit=permit, patience_s=patience_s)
+                secret = await self._tools.logins.git_secret(self._config, self._team)
+                with logged_in(secret, self._tools.service.settings.state):
+                    return await archives.from_git(source.git, ref, permit=permit, patience_s=patience_s)
             return await archives.from_folder(str(source.path), exclude, self._places.reader)
 
         subject = f"source {known.digest if known else source.git or source.path}"
@@ -222,7 +227,8 @@ class _Examination:
         async def look() -> ResolvedImage:
             allowed.check_image(self._config.allowed, self._team, image)
             async with self._tools.looks.turn(self._team, image.registry):
-                return await self._tools.registries.resolve(image)
+                secrets = await self._tools.logins.pull_secrets(self._config, self._team)
+                return await self._tools.registries.resolve(image, secrets)
 
         if found := await self._look("bad_image", f"image {self._spec.image}", look):
             self._image = found

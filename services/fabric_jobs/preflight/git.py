@@ -4,11 +4,15 @@ import asyncio
 import os
 import re
 import signal
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
+from fabric_jobs.preflight.logins import git as login
 from fabric_jobs.preflight.outcomes import Refused, Unavailable
 from fabric_schemas.files.errors import closest
+from fabric_schemas.units import MIB, format_bytes
+
+MOST_OUTPUT_BYTES = 64 * MIB
 
 _COMMIT = re.compile("[0-9a-f]{40}")
 _SHORT_COMMIT = re.compile("[0-9a-f]{7,39}")
@@ -86,7 +90,7 @@ async def run_git(*arguments: str, stdin: str = "") -> str:
         process = await asyncio.create_subprocess_exec(
             "git",
             *arguments,
-            env=os.environ | _ENVIRONMENT,
+            env={**os.environ, **_ENVIRONMENT, **login.variables()},
             stdin=asyncio.subprocess.PIPE if stdin else asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.PIPE,
@@ -96,10 +100,12 @@ async def run_git(*arguments: str, stdin: str = "") -> str:
     except FileNotFoundError:
         raise Unavailable("git is not installed where preflight runs") from None
     try:
-        output, errors = await process.communicate(os.fsencode(stdin) or None)
-    except asyncio.CancelledError:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+        output, errors, _ = await asyncio.gather(
+            _read(process, process.stdout), _read(process, process.stderr), _feed(process.stdin, stdin)
+        )
+        await process.wait()
+    except (asyncio.CancelledError, Refused):
+        _kill(process)
         await process.wait()
         raise
     if process.returncode == 0:
@@ -108,4 +114,32 @@ async def run_git(*arguments: str, stdin: str = "") -> str:
     cause = text.partition("\n")[0].removeprefix("fatal: ") or f"git exited with {process.returncode}"
     if _TRANSIENT.search(text):
         raise Unavailable(cause)
+    if "terminal prompts disabled" in text:
+        cause = "it wants a login, or there is no such repository: ask the operator to give the team one"
     raise GitRefused("it has no such commit" if "not our ref" in text else cause, text)
+
+
+async def _read(process: asyncio.subprocess.Process, stream: asyncio.StreamReader | None) -> bytes:
+    """A job chooses the server, and so how much git has to say."""
+    data = bytearray()
+    while stream and (chunk := await stream.read(MIB)):
+        data += chunk
+        if len(data) > MOST_OUTPUT_BYTES:
+            # It is read to its end all the same, since a process is not over until its pipes are.
+            _kill(process)
+            while await stream.read(MIB):
+                pass
+            raise Refused(f"git lists over {format_bytes(MOST_OUTPUT_BYTES)} of it: submit a clone instead")
+    return bytes(data)
+
+
+def _kill(process: asyncio.subprocess.Process) -> None:
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+async def _feed(stream: asyncio.StreamWriter | None, text: str) -> None:
+    if stream:
+        with suppress(ConnectionError), closing(stream):
+            stream.write(os.fsencode(text))
+            await stream.drain()

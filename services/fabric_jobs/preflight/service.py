@@ -5,14 +5,17 @@ import heapq
 import time
 from contextlib import closing, suppress
 from functools import partial
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import NamedTuple
 
 import httpx
-from pydantic import Field, FilePath
+from pydantic import DirectoryPath, Field, FilePath
 
+from fabric_jobs.preflight.checkup import check_up
 from fabric_jobs.preflight.examination import Findings, Request, Tools, examine
 from fabric_jobs.preflight.fleet import Fleet
 from fabric_jobs.preflight.forecast import forecast
+from fabric_jobs.preflight.logins.teams import team_logins
 from fabric_jobs.preflight.looks import Asker, Looks
 from fabric_jobs.preflight.rechecks import Rechecks, what_if
 from fabric_jobs.preflight.registry import Registries
@@ -22,6 +25,7 @@ from fabric_jobs.runtime.main import run_service
 from fabric_jobs.runtime.service import Service
 from fabric_schemas.events import Entry, Event
 from fabric_schemas.events.jobs import Accepted, Rejected, Submitted, Waiting
+from fabric_schemas.findings import CheckupQuestion
 from fabric_schemas.problems import CheckAnswer, CheckQuestion, WhatIfQuestion
 from fabric_schemas.reasons.preflight import CheckUnavailable, StillChecking
 from fabric_schemas.records import Job, Stage
@@ -40,6 +44,12 @@ class Settings(settings.Settings):
     """How long one look at a store, registry or repository may take before it is tried again."""
     registry_auth_file: FilePath | None = None
     """A Docker `config.json` with logins for private registries."""
+    logins: DirectoryPath | None = None
+    """A folder for each team that has logins of its own to registries or git hosts."""
+    team_secrets: bool = False
+    """Whether to read the logins in the teams' namespaces."""
+    kubeconfig: FilePath | None = None
+    """For that, if not the pod's service account."""
     insecure_registries: str = ""
     """Registries to reach without TLS, with commas between. Those on loopback always are."""
 
@@ -182,15 +192,24 @@ async def lead(service: Service) -> None:
     own = service.settings if isinstance(service.settings, Settings) else Settings()
     insecure = tuple(host.strip() for host in own.insecure_registries.split(","))
     fleet = Fleet(service.state)
-    private = tuple(filter(None, (own.state, own.nats_password_file, own.registry_auth_file)))
-    async with httpx.AsyncClient(timeout=20, limits=httpx.Limits(max_connections=None)) as http:
+    private = tuple(
+        filter(None, (own.state, own.nats_password_file, own.registry_auth_file, own.logins, own.kubeconfig))
+    )
+    # A cookie that a registry gave one team's login must not go out with another's.
+    no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=()))
+    async with (
+        httpx.AsyncClient(timeout=20, limits=httpx.Limits(max_connections=None), cookies=no_cookies) as http,
+        team_logins(own.logins, own.kubeconfig, in_cluster=own.team_secrets) as logins,
+    ):
         with closing(Looks(own.check_timeout / SECOND_MS)) as looks:
             registries = Registries(http, own.registry_auth_file, insecure)
-            preflight = Preflight(Tools(service, looks, registries, fleet, own.store_location, private))
+            tools = Tools(service, looks, registries, fleet, own.store_location, private, logins)
+            preflight = Preflight(tools)
             with service.observing(preflight.observe):
                 async with (
                     service.answering("check", CheckQuestion, preflight.check),
                     service.answering("what_if", WhatIfQuestion, partial(what_if, service)),
+                    service.answering("checkup", CheckupQuestion, partial(check_up, tools)),
                     asyncio.TaskGroup() as group,
                 ):
                     group.create_task(preflight.serve())

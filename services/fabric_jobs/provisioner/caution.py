@@ -42,7 +42,7 @@ class Caution:
     def strikes_against(self, offer: Offer) -> int:
         """Of machines that failed altogether, to choose between offers of one price."""
         doubt = self._general.get(offer)
-        return len(doubt.suspects) if doubt else 0
+        return len(doubt.suspects) if doubt and doubt.strikes else 0
 
     def is_in_doubt(self, planned: Bin) -> bool:
         return any(planned.offer in self._doubts[need] for need in planned.held)

@@ -1,6 +1,5 @@
 """One batch of demand, turned into machines: those on their way, then the cheapest that may be bought."""
 
-import math
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
@@ -10,12 +9,12 @@ from fabric_jobs.capacity.needs import Bin, Need
 from fabric_jobs.capacity.offers import Offer
 from fabric_jobs.capacity.topology import is_spread
 from fabric_jobs.provisioner.caution import Caution
+from fabric_jobs.provisioner.outlasting import Outlasting
 from fabric_jobs.provisioner.packing import cheapest
 from fabric_jobs.provisioner.progress import machines_of, misfit, missing_replicas
 from fabric_jobs.state import State
 from fabric_jobs.state.machines import Machine
 from fabric_jobs.state.purchases import holds_work, is_promised
-from fabric_jobs.state.rent import is_wasteful, rent_alone, rent_micro
 from fabric_schemas.config.pools import HOST
 from fabric_schemas.events import Event
 from fabric_schemas.events.machines import MachineRequested, MachineRetiring, MachinesAssigned
@@ -53,12 +52,7 @@ class Choice:
         self._unaffordable: set[Need] = set()
         self._without_ride: set[Need] = set()
         self._hopeless_gangs: set[Need] = set()
-        self._rents_alone: dict[Need, float] = {}
-        self._longest_ms = {
-            name: max((state.jobs[job].spec.timeout_ms for job in each.kept_for), default=0)
-            for name, each in machines.live.items()
-        }
-        """By machine, the longest timeout of the jobs that are planned on it."""
+        self._outlasting = Outlasting(state, self.on_sale, self.need_of)
         self._coming = {
             each.name: planned
             for each in machines.live.values()
@@ -162,7 +156,7 @@ class Choice:
         self._plans[job.id] = machines
         for name in machines:
             self.idle.pop(name, None)
-            self._longest_ms[name] = max(self._longest_ms.get(name, 0), job.spec.timeout_ms)
+            self._outlasting.note(name, job)
             if name in self._purchases:
                 self._purchases[name].jobs[job.id] = None
 
@@ -187,42 +181,17 @@ class Choice:
     def _ride_along(self, job: Job) -> bool:
         need = self.need_of(job)
         coming = () if need in self._without_ride else self._coming.items()
-        fitting = (name for name, planned in coming if self._may_ride(job, name) and planned.add(need))
+        fitting = (
+            name
+            for name, planned in coming
+            if self._outlasting.may_join(name, planned.offer, job) and planned.add(need)
+        )
         name = next(fitting, None)
         if name:
             self._assign(job, [name])
         else:
             self._without_ride.add(need)
         return name is not None
-
-    def _may_ride(self, job: Job, machine: str) -> bool:
-        """One that no job is planned on has been paid for, or is for the pool's minimum."""
-        longest_ms = self._longest_ms.get(machine)
-        return not longest_ms or not self._would_waste(self._coming[machine].offer, [job], longest_ms)
-
-    def _would_waste(self, offer: Offer, jobs: Sequence[Job], others_ms: int) -> bool:
-        """Whether these jobs, the longest first, would keep a machine that the others had done with."""
-        longer_ms = jobs[0].spec.timeout_ms - others_ms
-        return longer_ms > 0 and is_wasteful(
-            rent_micro(offer.cost, longer_ms), sum(map(self._rent_alone, jobs))
-        )
-
-    def _rent_alone(self, job: Job) -> float:
-        need, supply = self.need_of(job), self._state.machines.supply
-        if need not in self._rents_alone:
-            rents = (
-                rent_alone(supply, each, job.spec.timeout_ms)
-                for each in self.on_sale
-                if each in need.per_machine
-            )
-            self._rents_alone[need] = min(rents, default=math.inf)
-        return self._rents_alone[need]
-
-    def _outlasting(self, offer: Offer, jobs: Sequence[Job]) -> list[Job]:
-        """Those that are better off on machines of their own."""
-        jobs = sorted(jobs, key=lambda job: -job.spec.timeout_ms)
-        groups = ((jobs[:count], jobs[count].spec.timeout_ms) for count in range(1, len(jobs)))
-        return next((group for group, others_ms in groups if self._would_waste(offer, group, others_ms)), [])
 
     def _is_affordable(self, need: Need) -> bool:
         if self.caution.awaits_trial(need):
@@ -241,7 +210,9 @@ class Choice:
         for job in jobs:
             waiting[self.need_of(job)].append(job)
         loads = [(planned, [waiting[need].pop(0) for need in planned.held.elements()]) for planned in bins]
-        if apart := [job for planned, load in loads for job in self._outlasting(planned.offer, load)]:
+        if apart := [
+            job for planned, load in loads for job in self._outlasting.better_apart(planned.offer, load)
+        ]:
             ids = {job.id for job in apart}
             groups = [job for job in jobs if job.id not in ids], apart
             if self._fit_the_budget(groups):

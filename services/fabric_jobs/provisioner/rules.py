@@ -14,7 +14,7 @@ from fabric_jobs.state import State
 from fabric_schemas.events import Entry, Event
 from fabric_schemas.events.control import ConfigApplied
 from fabric_schemas.events.jobs import Abandoned, Waiting
-from fabric_schemas.reasons.provisioner import MachineUnneeded, NoMachineFits
+from fabric_schemas.reasons.provisioner import GangIncomplete, MachineUnneeded, NoMachineFits
 from fabric_schemas.records import Job, Stage
 
 JOBS_KEPT_CURRENT = 20
@@ -74,9 +74,14 @@ class _Batch:
         self.unserved = False
         jobs = [job for job in state.in_stage[Stage.NEEDS_MACHINES].values() if missing_replicas(state, job)]
         jobs = [job for job in jobs if state.boundary.attempt(job.id, choice.need_of, job)]
+        pausing = {job.id: reason for job in jobs if (reason := self._pause_of(job))}
+        told: list[Event] = [
+            Waiting(job=job, reason=why) for job, why in pausing.items() if state.jobs[job].reason != why
+        ]
+        jobs = [job for job in jobs if job.id not in pausing]
         classes = state.config.policy.classes
         jobs.sort(key=lambda job: -classes[job.priority].rank if job.priority in classes else 0)
-        told = [
+        told += [
             event
             for place, job in enumerate(choice.serve(jobs))
             if (event := state.boundary.attempt(job.id, self._held_back, job, place))
@@ -99,6 +104,15 @@ class _Batch:
             *(time_ms for each in cloud.reservations for time_ms in (each.starts_ms, each.ends_ms)),
         )
         return earliest(*(each for each in times if each is not None and each > self._now_ms))
+
+    def _pause_of(self, job: Job) -> GangIncomplete | None:
+        setback = self._state.machines.gatherings.get(job.id)
+        if setback is None or setback.until_ms <= self._now_ms:
+            return None
+        self.unserved = True
+        self._times.append(setback.until_ms)
+        waited_ms = self._state.config.cloud.gather_timeout_ms
+        return GangIncomplete(job=job.id, waited_ms=waited_ms, retry_ms=setback.until_ms)
 
     def _held_back(self, job: Job, place: int) -> Event | None:
         state, choice, self.unserved = self._state, self._choice, True

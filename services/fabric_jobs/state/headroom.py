@@ -6,9 +6,10 @@ from typing import Any
 
 from fabric_jobs.capacity.limits import SPEND, Budget, Limit
 from fabric_jobs.state.fold import State
+from fabric_jobs.state.lessons import Lessons
 from fabric_jobs.state.machines import Machine
 from fabric_jobs.state.usage import amounts_for
-from fabric_schemas.api.capacity import CapacityView, LimitView, MachineView, SupplyView
+from fabric_schemas.api.capacity import CapacityView, LimitView, MachineView, StoppedView, SupplyView
 from fabric_schemas.claim import WHOLE_GPU
 from fabric_schemas.reasons import Reason
 from fabric_schemas.reasons import provisioner as reasons
@@ -25,9 +26,20 @@ def capacity_view(state: State, now_ms: int) -> CapacityView:
         provider=state.config.cloud.provider,
         limits=(*_queue_limits(state, waiting), *_buying_limits(state, budget, waiting, now_ms)),
         supply=tuple(_setbacks(state, now_ms)),
+        stopped=stopped_purchases(state, now_ms),
         machines=tuple(map(_machine_view, state.machines.live.values())),
         usd_per_hour=budget.used[SPEND] / USD_MICRO,
     )
+
+
+def stopped_purchases(state: State, now_ms: int) -> tuple[StoppedView, ...]:
+    for_all = Lessons(state, now_ms).doubts(None, state.machines.supply.offers.values()).values()
+    told = (job.reason for job in state.in_stage[Stage.NEEDS_MACHINES].values())
+    histories = [
+        *(doubt.history() for doubt in for_all if doubt.is_stopped),
+        *(dict(each) for each in told if isinstance(each, reasons.PurchasesStopped)),
+    ]
+    return tuple(dict.fromkeys(map(StoppedView.model_validate, histories)))
 
 
 def _limit_named_by(reason: Reason | None) -> tuple[str, str] | None:

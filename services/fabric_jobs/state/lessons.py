@@ -58,13 +58,13 @@ class Doubt(NamedTuple):
 
     def history(self) -> dict[str, object]:
         """The fields of a reason or a view that tells of it."""
-        last = self.strikes[-1]
+        pool, fault = min(self.suspects).pool, self.strikes[-1].fault if self.strikes else ""
         types = tuple(dict.fromkeys(each.outcome.key.type for each in self.strikes))
         return {
-            "pool": last.outcome.key.pool,
+            "pool": pool,
             "types": types,
             "machines": len(self.strikes),
-            "fault": last.fault,
+            "fault": fault,
         }
 
 
@@ -108,7 +108,19 @@ class Lessons:
             for suspect in set(suspects_of(strike.outcome.key)) - cleared:
                 open_strikes[suspect].append(strike)
         found = ((offer, self._doubt(offer, open_strikes)) for offer in (offers if open_strikes else ()))
-        return {offer: doubt for offer, doubt in found if doubt}
+        unproven = {offer: doubt for offer, doubt in self._unproven.items() if offer in offers}
+        return unproven | {offer: doubt for offer, doubt in found if doubt}
+
+    @cached_property
+    def _unproven(self) -> dict[Offer, Doubt]:
+        """In the pools that ask for proof, the offers of which no machine has joined yet."""
+        proven = {each.key for each in self._outcomes if each.node}
+        trials = {each.key.pool: each.name for each in self._unsettled if each.key not in proven}
+        return {
+            offer: Doubt(frozenset({Suspect(key.pool)}), [], trials.get(key.pool), is_stopped=False)
+            for key, offer in self._supply.offers.items()
+            if self._supply.growth[key.pool].prove_first and key not in proven
+        }
 
     def _strike(self, outcome: Outcome, ask: Ask | None) -> Strike | None:
         if outcome.node is None:

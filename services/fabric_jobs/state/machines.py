@@ -15,7 +15,7 @@ from fabric_schemas.events.machines import MachineRequested, RefusalCause
 from fabric_schemas.reasons import AnyReason, Reason
 from fabric_schemas.reasons.provisioner import PoolAtMaximum
 from fabric_schemas.spec import JobSpec
-from fabric_schemas.units import HOUR_MS, MINUTE_MS
+from fabric_schemas.units import DAY_MS, HOUR_MS, MINUTE_MS
 
 WHOLE_MACHINE = 1000
 FIRST_BACK_OFF_MS = 2 * MINUTE_MS
@@ -107,6 +107,8 @@ class Machines:
         """By waiting job, a machine for each replica. It is short when one of them has fallen away."""
         self.planned_ms: dict[str, int] = {}
         """By waiting job, since when the oldest of those machines has been kept for it."""
+        self.gatherings: dict[str, Setback] = {}
+        """By waiting gang, how often its machines have not all come, and when it may ask again."""
         self.refused: dict[str, OfferKey] = {}
         """By waiting job, the last offer that the cloud refused it."""
         self.refusals: dict[OfferKey, Setback] = {}
@@ -124,6 +126,8 @@ class Machines:
         self.demands: dict[str, Demand] = {}
         self._demand_milli: Counter[tuple[str, str]] = Counter()
         self._touched = Touched(0, {}, {})
+        self.last_quote: tuple[object, float] | None = None
+        """A question about rent, and its answer."""
         self._staying: Counter[str] | None = None
         self._budget_of_settled: Budget | None = None
 
@@ -218,6 +222,17 @@ class Machines:
         self.faults[key] = Setback(None, detail, before + 1, now_ms + pause_ms)
         if machine.ready_ms is None:
             self.outcomes.record(machine.outcome(detail))
+
+    def note_failed_gathering(self, job: str, now_ms: int) -> None:
+        """Those that came were paid for in vain. It asks again at once, and after that the pauses double."""
+        before = self.gatherings[job].times if job in self.gatherings else 0
+        first_ms = max(FIRST_BACK_OFF_MS, self.supply.config.cloud.gather_timeout_ms)
+        pause_ms = min(first_ms << min(before - 1, 10), DAY_MS) if before else 0
+        self.gatherings[job] = Setback(None, "", before + 1, now_ms + pause_ms)
+
+    def start_afresh(self, pool: str, now_ms: int) -> None:
+        self.outcomes.start_afresh(pool, now_ms)
+        self.faults = {key: each for key, each in self.faults.items() if key[0] != pool}
 
     def admission_due_ms(self, job: str, replicas: int) -> int | None:
         """By when a job should have been admitted to its machines, once they are all ready."""

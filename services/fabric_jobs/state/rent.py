@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from math import prod
+from math import inf, prod
 from statistics import fmean
 
 from fabric_jobs.capacity.offers import Offer
@@ -68,13 +68,22 @@ class RentCheck:
         rent = rent_on(self.state, machine, spec, now_ms)
         if rent <= LEAST_SAVING_USD_MICRO:
             return None
+        return (
+            _TOO_DEAR if is_wasteful(rent, self._rent_elsewhere(spec, machine.order.pool, now_ms)) else None
+        )
+
+    def _rent_elsewhere(self, spec: JobSpec, pool: str, now_ms: int) -> float:
+        """On the cheapest machines that can be had. A search asks this of every node in turn."""
         machines = self.state.machines
-        for offer, per_machine in machines.supply.need_of(spec, now_ms).per_machine.items():
-            count = machines_for(spec.replicas, per_machine)
-            elsewhere = count * rent_alone(machines.supply, offer, spec.timeout_ms)
-            if is_wasteful(rent, elsewhere) and self._can_be_had(offer, count, machine, now_ms):
-                return _TOO_DEAR
-        return None
+        asked = spec, pool, now_ms, machines.version
+        if machines.last_quote is None or machines.last_quote[0] != asked:
+            rents = (
+                count * rent_alone(machines.supply, offer, spec.timeout_ms)
+                for offer, per_machine in machines.supply.need_of(spec, now_ms).per_machine.items()
+                if self._can_be_had(offer, count := machines_for(spec.replicas, per_machine), pool, now_ms)
+            )
+            machines.last_quote = asked, min(rents, default=inf)
+        return machines.last_quote[1]
 
     def _may_wait(self, spec: JobSpec, job: str | None) -> bool:
         """Not a job with a time to keep, nor one that has asked for a machine in vain."""
@@ -84,11 +93,11 @@ class RentCheck:
         )
         return spec.deadline_ms is None and spec.max_wait_ms is None and not in_vain
 
-    def _can_be_had(self, offer: Offer, count: int, instead_of: Machine, now_ms: int) -> bool:
+    def _can_be_had(self, offer: Offer, count: int, instead_of: str, now_ms: int) -> bool:
         machines, pools = self.state.machines, self.state.config.pools
         pool = next(each for each in pools if each.name == offer.key.pool)
         # Another pool counts only if it is open to every job.
-        if pool.name != instead_of.order.pool and (pool.on_demand or pool.work != "any"):
+        if pool.name != instead_of and (pool.on_demand or pool.work != "any"):
             return False
         if offer.key.capacity == "flex_start" or machines.setback(offer.key, now_ms):
             return False

@@ -38,3 +38,11 @@ namespace:
   - apiGroups: [""]
     resources: [resourcequotas]
     verbs: [list]
+  # For the doctor. The chart puts `kubernetes.storage_secret` in the place of that name.
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [fabric-storage]
+    verbs: [get]

@@ -69,3 +69,33 @@ metadata: {{- include "fabric.metadata" $part | nindent 2 }}
 data:
   {{ last . }}: {{ dig "data" (last .) (randAlphaNum 48 | b64enc) ($kept | default dict) }}
 {{- end -}}
+
+{{/* A role and its binding: (list $ service namespace rules). With no namespace it holds everywhere. */}}
+{{- define "fabric.grant" }}
+{{- $ := first . }}{{ $account := include "fabric.name" (list $ (index . 1)) }}{{ $namespace := index . 2 }}
+{{- $kind := ternary "ClusterRole" "Role" (eq $namespace "") }}
+{{- $metadata := dict "name" (printf "%s:%s" $.Release.Namespace $account) }}
+{{- if $namespace }}{{ $_ := set $metadata "namespace" $namespace }}{{ end }}
+{{- if last . }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata: {{ toJson $metadata }}
+rules: {{- toYaml (last .) | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata: {{ toJson $metadata }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ quote $metadata.name }}}
+subjects: [{kind: ServiceAccount, name: {{ $account }}, namespace: {{ quote $.Release.Namespace }}}]
+{{- end }}
+{{- end }}
+
+{{/* The operator's file, with what the chart's own values say of it. */}}
+{{- define "fabric.config" -}}
+{{- $config := deepCopy .Values.config -}}
+{{- with .Values.teamNamespaces.serviceAccount -}}
+  {{- $config = merge $config (dict "kubernetes" (dict "service_account" .)) -}}
+{{- end -}}
+{{- toYaml $config -}}
+{{- end -}}

@@ -15,6 +15,12 @@ FABRIC_HEALTH_PORT: 8471
 {{- if and (has $name (list "gateway" "publisher")) $values.tracing.otlpEndpoint }}
 OTEL_EXPORTER_OTLP_ENDPOINT: {{ $values.tracing.otlpEndpoint | quote }}
 {{- end }}
+{{- if eq $name "preflight" }}
+FABRIC_TEAM_SECRETS: "true"
+{{- if ($values.preflight).registrySecret }}
+FABRIC_REGISTRY_AUTH_FILE: /etc/fabric/registries.json
+{{- end }}
+{{- end }}
 {{- if eq $name "executor" }}
 FABRIC_BACKEND: kubernetes
 FABRIC_HELPER_IMAGE: {{ (last .).helperImage | quote }}
@@ -52,6 +58,9 @@ FABRIC_JAEGER_URL: {{ quote . }}
 - secret: {name: {{ $values.nats.credentialsSecret }}, items: [{key: {{ $name }}, path: nats-password}]}
 {{- with $values.nats.tlsSecret }}
 - secret: {name: {{ . }}, items: [{key: ca.crt, path: nats-ca.crt}]}
+{{- end }}
+{{- if and (eq $name "preflight") ($values.preflight).registrySecret }}
+- secret: {name: {{ $values.preflight.registrySecret }}, items: [{key: config.json, path: registries.json}]}
 {{- end }}
 {{- if eq $name "gateway" }}
 - configMap: {name: {{ include "fabric.name" . }}}

@@ -12,7 +12,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "fabric.metadata" $part | nindent 2 }}
 data:
-  fabric.yaml: {{ toYaml .Values.config | quote }}
+  fabric.yaml: {{ include "fabric.config" . | quote }}
   {{- with .Values.gateway.access }}
   access.yaml: {{ toYaml . | quote }}
   {{- end }}

@@ -1,7 +1,7 @@
 {{- range $name, $service := include "fabric.services" . | fromYaml }}
 {{- $part := list $ $name }}
 {{- $provider := dig "cloud" "provider" "simulated" $.Values.config }}
-{{- $callsKubernetes := or (eq $name "executor") (and (eq $name "provisioner") (ne $provider "simulated")) }}
+{{- $callsKubernetes := or (has $name (list "executor" "preflight")) (and (eq $name "provisioner") (ne $provider "simulated")) }}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -24,7 +24,7 @@ spec:
     metadata:
       labels: {{- include "fabric.selector" $part | nindent 8 }}
       {{- $annotations := deepCopy $service.podAnnotations }}
-      {{- if eq $name "gateway" }}{{ $_ := set $annotations "fabric.dev/config" (toJson $.Values.config | sha256sum) }}{{ end }}
+      {{- if eq $name "gateway" }}{{ $_ := set $annotations "fabric.dev/config" (include "fabric.config" $ | sha256sum) }}{{ end }}
       annotations: {{ toJson $annotations }}
     spec:
       serviceAccountName: {{ include "fabric.name" $part }}

@@ -1,7 +1,7 @@
 """`fabctl capacity`."""
 
 from collections import Counter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -15,13 +15,27 @@ def register(app: typer.Typer) -> None:
     app.command()(capacity)
 
 
-def capacity(as_json: AsJson = False) -> None:
+def capacity(
+    resume: Annotated[
+        str | None,
+        typer.Option(metavar="POOL", help="First let this pool buy again, after useless machines."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
     """Show each limit, its use and headroom in its own unit, and which one binds."""
+    from urllib.parse import quote
+
     from fabric_jobs.cli.output import print_json, print_table, say
     from fabric_jobs.client import Client
+    from fabric_jobs.client.calls import Call
+    from fabric_schemas.api.capacity import CapacityView
 
     with Client() as client:
-        view = client.capacity()
+        view = (
+            client.send(Call("POST", f"/v1/pools/{quote(resume, safe='')}/resume", CapacityView))
+            if resume
+            else client.capacity()
+        )
     if as_json:
         print_json(view)
         return
@@ -76,6 +90,13 @@ def _print_cloud(view: "CapacityView") -> None:
                 for each in view.supply
             ),
             title="Not to be had now",
+        )
+    if view.stopped:
+        say()
+        print_table(
+            ["pool", "type", ">useless machines", "the last"],
+            ((each.pool, ", ".join(each.types), each.machines, each.fault) for each in view.stopped),
+            title="Bought no more, until --resume POOL",
         )
 
 

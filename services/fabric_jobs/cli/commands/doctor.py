@@ -25,7 +25,7 @@ def doctor(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check the servers, the log, permissions, services and fences, and say how to fix each fault."""
+    """Check the servers, services, store, teams, registry and pools, and say how to fix each fault."""
     from fabric_jobs.cli.output import print_json, say, styled, working
     from fabric_jobs.client.discovery import default_state_dir
     from fabric_jobs.local.folder import CREDENTIALS_FOLDER, NATS_URL_FILE, REDIS_URL_FILE

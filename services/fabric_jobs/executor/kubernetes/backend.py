@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 
 from fabric_jobs.executor.backend import Assignment, Exit
+from fabric_jobs.executor.kubernetes.checkup import check_teams
 from fabric_jobs.executor.kubernetes.dry_run import dry_run
 from fabric_jobs.executor.kubernetes.inventory import keep_nodes_true
 from fabric_jobs.executor.kubernetes.logs import PodLogs
@@ -18,6 +19,7 @@ from fabric_jobs.kube.objects import PODS, Key
 from fabric_jobs.runtime.service import Service
 from fabric_jobs.runtime.settings import StartError
 from fabric_jobs.storage import is_remote
+from fabric_schemas.findings import Checkup, CheckupQuestion, failed
 from fabric_schemas.questions import DryRunAnswer, DryRunQuestion, LogAnswer, LogQuestion
 from fabric_schemas.records import Stage
 
@@ -97,6 +99,14 @@ class KubernetesBackend:
                 unavailable=self._survey.blindness or "the executor is still listing the cluster"
             )
         return await dry_run(self._client, question, self._site(), self._service.state, self._survey)
+
+    async def check_up(self, _: CheckupQuestion) -> Checkup:
+        findings = await check_teams(self._client, self._service.state.config)
+        if blindness := self._survey.blindness:
+            findings.append(
+                failed("pools", blindness, "Grant the cluster rules of the chart's executor-rbac.yaml.")
+            )
+        return Checkup(findings=tuple(findings), helper_image=self._helper_image)
 
     async def read_log(self, question: LogQuestion) -> LogAnswer:
         run = RunId(question.job, question.run)

@@ -2,9 +2,11 @@
 
 from fastapi import APIRouter
 
-from fabric_jobs.gateway.deps import Anyone, Live, Position, Wait
+from fabric_jobs.gateway.checkup import check_up
+from fabric_jobs.gateway.deps import Anyone, Live, Operator, Position, Wait
 from fabric_schemas.api.access import Caller
 from fabric_schemas.api.queue import Summary
+from fabric_schemas.findings import Checkup
 from fabric_schemas.records import Stage
 
 router = APIRouter(tags=["system"])
@@ -19,6 +21,13 @@ async def health() -> dict[str, str]:
 @router.get("/v1/whoami")
 async def whoami(caller: Anyone) -> Caller:
     return caller
+
+
+@router.get("/v1/checkup")
+async def checkup(_: Operator, gateway: Live) -> Checkup:
+    """What the services find of the store, the teams' namespaces, the registry, the pools and the cloud."""
+    await gateway.catch_up()
+    return await check_up(gateway)
 
 
 @router.get("/v1/summary")

@@ -2,16 +2,19 @@
 
 import asyncio
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
 from pydantic import SecretStr
 
-from fabric_jobs.client import Client, FabricError, UnreachableError
+from fabric_jobs.client import Client, FabricError, RefusedError, UnreachableError
+from fabric_jobs.client.calls import Call
 from fabric_jobs.operations.doctor.fences import judge_fences
-from fabric_schemas.findings import Finding, failed, ok, skipped
+from fabric_schemas.findings import Checkup, Finding, failed, ok, skipped
 
+_CHECKUP_TIMEOUT_S = 70
 _INSTALL = "pip install 'fabric-jobs[gateway]'"
 
 
@@ -19,11 +22,23 @@ def check_gateway() -> list[Finding]:
     try:
         with Client(timeout_s=10, retries=0) as client:
             reached = ok("api", f"{client.address.url} knows you as {client.whoami().name}")
-            return [reached, *judge_fences(client.fences())]
+            findings = [reached, *judge_fences(client.fences())]
+        return [*findings, *_check_up()]
     except UnreachableError as error:
         return [failed("api", str(error), "Start the gateway, or correct FABRIC_URL or FABRIC_STATE.")]
     except FabricError as error:
         return [failed("api", str(error), "Check FABRIC_TOKEN, and read the gateway's log.")]
+
+
+def _check_up() -> Sequence[Finding]:
+    try:
+        with Client(timeout_s=_CHECKUP_TIMEOUT_S, retries=0) as client:
+            return client.send(Call("GET", "/v1/checkup", Checkup)).findings
+    except RefusedError as error:
+        fix = {403: "Use an operator's token.", 404: "Upgrade the gateway."}.get(error.status)
+        if fix is None:
+            raise
+        return [skipped("store", "the store, teams, registry and pools were not checked", fix)]
 
 
 def check_nats(local_url: str | None, credentials: Path | None) -> list[Finding]:

@@ -20,6 +20,7 @@ from fabric_schemas.events.machines import (
     MachineRequested,
     MachineRetiring,
     MachinesAssigned,
+    PurchasesResumed,
 )
 from fabric_schemas.events.nodes import NodeRemoved, NodeReported
 from fabric_schemas.node import OutsideUse
@@ -32,7 +33,7 @@ def configure(state: Tables, event: ConfigApplied, entry: Entry) -> None:
     before, machines.supply = machines.supply, Supply(event.config, machines.measured)
     for pool in before.growth:
         if _terms_of(before.config, pool) != _terms_of(event.config, pool):
-            machines.outcomes.start_afresh(pool, entry.time_ms)
+            machines.start_afresh(pool, entry.time_ms)
     machines.touch(entry, machines.live.values(), state.in_stage[Stage.NEEDS_MACHINES])
 
 
@@ -44,6 +45,14 @@ def _terms_of(config: Config, pool: str) -> object:
         config.kubernetes,
         config.topology,
     )
+
+
+def resume(state: Tables, event: PurchasesResumed, entry: Entry) -> None:
+    machines = state.machines
+    machines.start_afresh(event.pool, entry.time_ms)
+    machines.measured = {key: each for key, each in machines.measured.items() if key[0] != event.pool}
+    machines.supply = Supply(state.config, machines.measured)
+    machines.touch(entry, jobs=state.in_stage[Stage.NEEDS_MACHINES])
 
 
 def request(state: Tables, event: MachineRequested, entry: Entry) -> None:
@@ -59,7 +68,7 @@ def assign(state: Tables, event: MachinesAssigned, entry: Entry) -> None:
     tops_up = not set(event.machines).isdisjoint(machines.plans.get(event.job, ()))
     since_ms = machines.planned_ms[event.job] if tops_up else entry.time_ms
     if not event.machines:
-        _note_turned_away(state, state.jobs[event.job], entry)
+        _note_given_up(state, state.jobs[event.job], entry)
     _drop_plan(state, event.job, entry)
     if event.machines:
         machines.plans[event.job], machines.planned_ms[event.job] = event.machines, since_ms
@@ -69,10 +78,13 @@ def assign(state: Tables, event: MachinesAssigned, entry: Entry) -> None:
     machines.touch(entry, chosen, [event.job])
 
 
-def _note_turned_away(state: Tables, job: Job, entry: Entry) -> None:
+def _note_given_up(state: Tables, job: Job, entry: Entry) -> None:
     machines = state.machines
     due_ms = machines.admission_due_ms(job.id, job.spec.replicas)
-    if due_ms is not None and due_ms <= entry.time_ms:
+    gathered_ms = entry.time_ms - machines.planned_ms.get(job.id, entry.time_ms)
+    if due_ms is None and gathered_ms >= state.config.cloud.gather_timeout_ms:
+        machines.note_failed_gathering(job.id, entry.time_ms)
+    elif due_ms is not None and due_ms <= entry.time_ms:
         for name in dict.fromkeys(machines.plans[job.id]):
             if outcome := machines.outcomes.of(machines.live[name].key, name):
                 machines.outcomes.record(
@@ -261,6 +273,7 @@ def _stop_waiting(state: Tables, job: str, entry: Entry) -> None:
     machines = state.machines
     _drop_plan(state, job, entry)
     machines.refused.pop(job, None)
+    machines.gatherings.pop(job, None)
     if machines.drop_demand(job):
         machines.touch(entry, jobs=[job])
 

@@ -46,6 +46,7 @@ _EFFECTS: dict[Scope, dict[Effect, tuple[type[Event], ...]]] = {
         machines.retire: (bought.MachineRetiring,),
         machines.begin_release: (bought.MachineReleasing,),
         machines.release: (bought.MachineReleased,),
+        machines.resume: (bought.PurchasesResumed,),
         machines.follow_node: (NodeReported,),
         machines.lose_node: (NodeRemoved,),
         machines.follow_wait: (jobs.Admitted, jobs.Abandoned, *_SETBACKS),

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from fabric_jobs.state.rulebooks import v1, v2_room
 from fabric_jobs.state.tables import Tables
-from fabric_schemas.events import Entry, jobs, runs
+from fabric_schemas.events import Entry, jobs, machines, runs
 
 
 def _is_first_use_of_key(state: Tables, event: jobs.Submitted, _: Entry) -> bool:
@@ -25,6 +25,7 @@ RULEBOOK = replace(
         **v1.RULEBOOK.guards,
         jobs.Submitted: _is_first_use_of_key,
         jobs.Admitted: v2_room.has_its_slots,
+        machines.PurchasesResumed: lambda state, event, _: event.pool in state.machines.supply.growth,
         runs.Placed: v2_room.has_its_slots,
     },
 )
