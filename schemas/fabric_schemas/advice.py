@@ -34,6 +34,8 @@ class PreviewQuestion(Question):
 
     team: str
     spec: JobSpec
+    submitter: str | None = None
+    name: str = ""
 
 
 class WhyAnswer(Answer):

@@ -18,6 +18,7 @@ class CheckQuestion(Model):
     team: str
     request: dict[str, Any]
     """In the form of a job file."""
+    submitter: str | None = None
     by_tenant: bool = False
     manifests: bool = False
     """Whether the answer is to hold them."""

@@ -14,10 +14,11 @@ from tests.support.system import System
 from tests.support.waiting import wait_until
 
 LATEST_FIRST = {
-    "fabric_jobs/policy/queue.py": [
-        ("return job.submitted_ms + round(", "return -job.submitted_ms + round(")
+    "fabric_jobs/policy/order.py": [
+        ("return job.submitted_ms\n", "return -job.submitted_ms\n"),
+        ("setback_ms - age_ms", "setback_ms + age_ms"),
     ],
-    "fabric_jobs/policy/statement.py": [("Otherwise jobs go by their turn", "The latest job goes first")],
+    "fabric_jobs/policy/description.py": [("Otherwise jobs go by their turn", "The latest job goes first")],
 }
 
 

@@ -1,26 +1,20 @@
 """What a waiting job is told about its future."""
 
-from functools import partial
-
-from fabric_jobs.policy.advisor import Advisor
-from fabric_jobs.policy.statement import statement
+from fabric_jobs.policy.description import describe
 from tests.support.builders import node, spec
 from tests.support.simulation import Scenario, ms
 
 
-def advised(*nodes, config=None):
-    fleet = Scenario(*nodes, config=config)
-    advisor = Advisor(fleet.state)
-    fleet.observers.append(partial(advisor.observe, fleet.state))
-    return fleet, advisor
+def outlook_of(fleet, job):
+    return fleet.advisor.explain(job, fleet.now_ms)[1]
 
 
 def test_a_job_at_its_teams_limit_is_told_what_frees_it_and_who_is_ahead():
-    fleet, advisor = advised(node(gpus=8), config={"teams": {"vision": {"limit": {"gpu": 4}}}})
+    fleet = Scenario(node(gpus=8), config={"teams": {"vision": {"limit": {"gpu": 4}}}})
     fleet.submit("running", "vision", gpu=4)
     fleet.until("22m")
     fleet.submit("ahead", "vision", gpu=2)
-    outlook = advisor.outlook(fleet.submit("mine", "vision", gpu=2), fleet.now_ms)
+    outlook = outlook_of(fleet, fleet.submit("mine", "vision", gpu=2))
 
     assert (outlook.ahead, outlook.frees) == (1, "Quota frees when running ends (at most 38m, its timeout)")
     assert ms("22m") <= outlook.estimate.low <= outlook.estimate.likely <= outlook.estimate.high
@@ -28,49 +22,47 @@ def test_a_job_at_its_teams_limit_is_told_what_frees_it_and_who_is_ahead():
 
 def test_each_suggestion_really_starts_the_job():
     def blocked():
-        fleet, advisor = advised(node("a100-1", gpus=4), node("l4-1", gpus=1, model="L4"))
+        fleet = Scenario(node("a100-1", gpus=4), node("l4-1", gpus=1, model="L4"))
         fleet.submit("running", gpu=2, timeout="31m")
         fleet.submit("large", gpu=4)
-        return fleet, advisor
+        return fleet
 
     asked = {"gpu": 1, "models": ["A100"], "timeout": "4h"}
-    fleet, advisor = blocked()
-    assert advisor.outlook(fleet.submit("mine", **asked), 0).sooner == (
+    fleet = blocked()
+    assert outlook_of(fleet, fleet.submit("mine", **asked)).sooner == (
         "with timeout 30m or less it would start now, in a gap on a100-1",
         "with GPU model L4 it would start now, on l4-1",
     )
     for change in ({"timeout": "30m"}, {"models": ["L4"]}):
-        assert blocked()[0].submit("mine", **asked | change).runs
+        assert blocked().submit("mine", **asked | change).runs
 
 
 def test_preemptible_is_suggested_where_a_guarantee_lies_idle():
-    fleet, advisor = advised(
-        node(gpus=4), config={"teams": {"vision": {"guaranteed": {"gpu": 3}}, "ads": {}}}
-    )
+    fleet = Scenario(node(gpus=4), config={"teams": {"vision": {"guaranteed": {"gpu": 3}}, "ads": {}}})
     fleet.submit("first", "ads", gpu=1)
     mine = fleet.submit("mine", "ads", gpu=1)
-    assert advisor.outlook(mine, 0).sooner == ("as preemptible it would start now, on n1",)
+    assert outlook_of(fleet, mine).sooner == ("as preemptible it would start now, on n1",)
 
 
 def test_a_preview_records_nothing():
-    fleet, advisor = advised(node(gpus=1))
+    fleet = Scenario(node(gpus=1))
     fleet.submit("running", gpu=1)
     before = dict(fleet.state.ledger.holdings), fleet.state.sequence
-    reason, outlook = advisor.preview("default", spec(gpu=1), 0)
+    reason, outlook = fleet.advisor.preview("default", spec(gpu=1), 0)
     assert (reason.code, outlook.estimate.likely > 0) == ("no_room", True)
     assert (fleet.state.ledger.holdings, fleet.state.sequence) == before
 
 
 def test_k12c_a_busy_node_has_an_estimate_and_one_that_is_down_has_none():
-    fleet, advisor = advised(node("h", gpus=1, model="H100"), node("a", gpus=8))
+    fleet = Scenario(node("h", gpus=1, model="H100"), node("a", gpus=8))
     fleet.submit("running", gpu=1, models=["H100"], timeout="11m")
     mine = fleet.submit("mine", gpu=1, models=["H100"])
-    assert advisor.outlook(mine, 0).estimate.high <= ms("1h")
+    assert outlook_of(fleet, mine).estimate.high <= ms("1h")
 
     fleet.until("10m")
     fleet.lose_node("h")
     fleet.cancel("running")
-    outlook = advisor.outlook(mine, fleet.now_ms)
+    outlook = outlook_of(fleet, mine)
     assert outlook.estimate is None
     assert "operator may be needed" in outlook.no_estimate
 
@@ -84,13 +76,13 @@ def test_k12c_a_busy_node_has_an_estimate_and_one_that_is_down_has_none():
 
 
 def test_estimates_learn_that_runs_end_long_before_their_timeouts():
-    fleet, advisor = advised(node(gpus=4))
+    fleet = Scenario(node(gpus=4))
     for index in range(600):
         fleet.submit(f"j{index}", at=index // 12 * ms("40m"), gpu=1, timeout="1d", runtime="10m")
     fleet.run()
 
-    with advisor.at(fleet.now_ms) as situation:
-        record = statement(situation).estimates
+    with fleet.advisor.at(fleet.now_ms) as context:
+        record = describe(context).estimates
     assert record.estimates > 100
     assert record.in_range_percent > 70
     assert record.median_error_factor < 2

@@ -22,7 +22,7 @@ def busy_day(seed, *, asked):
 
     class Asked(AdmissionRules):
         def decide(self, state, now_ms):
-            advisor = Advisor(state, self.indexes)
+            advisor = Advisor(self.indexes)
             jobs = advisor.order(now_ms)
             alone = [(job, *advisor.explain(job, now_ms)) for job in jobs]
             together = list(advisor.prospects(jobs, now_ms))
@@ -63,8 +63,7 @@ class Leader:
         for number in range(queued + 1):
             self.fleet.submit(f"j{number}", gpu=1)
         self.state, self._answers = self.fleet.state, {}
-        self.advisor = Advisor(self.state)
-        self.fleet.observers.append(lambda entry: self.advisor.observe(self.state, entry))
+        self.advisor = self.fleet.advisor
 
     def now_ms(self):
         return self.fleet.now_ms

@@ -2,16 +2,15 @@
 
 import pytest
 
-from fabric_jobs.policy.advisor import Advisor
-from fabric_jobs.policy.statement import statement
+from fabric_jobs.policy.description import describe
 from fabric_schemas.events.runs import ActivityChanged
 from tests.support.builders import node
 from tests.support.simulation import Scenario, ms
 
 
 def published(fleet):
-    with Advisor(fleet.state).at(fleet.now_ms) as situation:
-        return statement(situation)
+    with fleet.advisor.at(fleet.now_ms) as context:
+        return describe(context)
 
 
 @pytest.mark.parametrize(
@@ -165,3 +164,25 @@ def test_the_published_policy_has_the_numbers_in_force():
         ("vision", ("4 GPUs", "50 GPU-hours a month"), 3, 0.75),
         ("ads", (), 1, 0.25),
     ]
+
+
+def test_a_submitter_at_their_limit_leaves_the_rest_of_the_team_alone():
+    team = {"limit_per_submitter": {"gpu": 2}, "submitter_limits": {"ci": {"gpu": 1}, "lead": {}}}
+    fleet = Scenario(node(gpus=16), config={"teams": {"vision": team}})
+    for name in ("ana", "bo", "ci", "lead"):
+        for index in range(3):
+            fleet.submit(f"{name}{index}", "vision", gpu=1, submitter=name)
+    assert fleet.running() == {"ana0", "ana1", "bo0", "bo1", "ci0", "lead0", "lead1", "lead2"}
+    assert fleet.jobs["ana2"].reason.message == (
+        "submitter ana holds 2 of its limit of 2 GPUs in team vision; this job needs 1"
+    )
+    assert published(fleet).teams[0].limits == ("2 GPUs for each submitter", "1 GPU for ci")
+
+
+def test_why_names_the_job_for_which_quota_is_kept_as_the_log_does():
+    fleet = Scenario(node(gpus=8), config={"teams": {"vision": {"limit": {"gpu": 4}}}})
+    fleet.submit("running", "vision", gpu=2)
+    fleet.submit("large", "vision", gpu=4)
+    small = fleet.submit("small", "vision", gpu=1, timeout="2h")
+    assert (small.reason.code, small.reason.job) == ("quota_kept", "large")
+    assert fleet.advisor.explain(small, fleet.now_ms)[0] == small.reason

@@ -1,3 +1,5 @@
+import pytest
+
 from fabric_schemas.events.nodes import NodeReported
 from fabric_schemas.events.runs import StopRequested
 from tests.support.builders import node
@@ -141,3 +143,25 @@ def test_slices_that_take_whole_gpus_reclaim_no_more_than_the_guarantee():
         fleet.submit(team, team, gpu=0.25, replicas=3, preemptible=True)
     fleet.until("3h")
     assert (victims(fleet), fleet.started_ms("speech")) == ([], ms("1h"))
+
+
+@pytest.mark.parametrize(("team", "first"), [("vision", "urgent"), ("speech", "normal")])
+def test_room_that_is_being_freed_goes_to_a_more_urgent_job_of_the_same_team(team, first):
+    fleet = Scenario(node(gpus=1), config={"teams": {"vision": {}, "speech": {}}})
+    fleet.submit("victim", "speech", gpu=1, stop="25s", **LOW)
+    fleet.submit("normal", "vision", at="1h", gpu=1)
+    fleet.submit("urgent", team, at="1h10s", gpu=1, priority="high")
+    fleet.run()
+    assert (victims(fleet), fleet.started_ms(first)) == (["victim"], ms("1h25s"))
+
+
+def test_a_guarantee_is_taken_back_from_a_sibling_when_the_department_is_at_its_limit():
+    teams = {name: {"guaranteed": {"gpu": 2}, "department": "research"} for name in ("vision", "speech")}
+    fleet = Scenario(
+        node(gpus=8), config={"teams": teams, "departments": {"research": {"limit": {"gpu": 4}}}}
+    )
+    for job in ("own", "borrower"):
+        fleet.submit(job, "speech", gpu=2, timeout="8h", preemptible=True)
+    fleet.submit("owner", "vision", at="1h", gpu=2)
+    fleet.run()
+    assert (victims(fleet), fleet.started_ms("owner")) == (["borrower"], ms("1h"))

@@ -96,6 +96,7 @@ def test_every_job_starts_under_endless_arrivals(seed):
         pytest.param(1, (2, "1h", 20), (2, "1d", 20), id="short against long"),
         pytest.param(1, (2, "1h", 20), (2, "4d", 5), id="short against always overdue"),
         pytest.param(1, (1, "3h", 300), (4, "3h", 6), id="a flood against a few"),
+        pytest.param(1, (2, "12h", 40), (2, "12h", 6), id="a flood of long jobs"),
         pytest.param(3, (4, "4h", 10), (1, "2h", 30), id="three to one"),
         pytest.param(0.5, (1, "2h", 30), (8, "12h", 4), id="one to two"),
     ],

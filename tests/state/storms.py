@@ -13,7 +13,15 @@ from fabric_jobs.runtime.reader import read_entry
 from fabric_jobs.state import State
 from tests.compatibility.frozen import RELEASES
 
-_OF_THIS_PROCESS = {"revision", "version", "_touched", "_signature", "_effects", "_out_of_scope"}
+_OF_THIS_PROCESS = {
+    "_changed_at",
+    "revision",
+    "version",
+    "_touched",
+    "_signature",
+    "_effects",
+    "_out_of_scope",
+}
 
 
 @cache

@@ -45,6 +45,8 @@ class Scenario(Simulation):
         pull=0,
         stop=0,
         exit_code=0,
+        submitter=None,
+        name="",
         **fields,
     ):
         """Submit now and give the job, or submit `at` a later time. It runs for `runtime`, or its timeout."""
@@ -52,8 +54,8 @@ class Scenario(Simulation):
         work_ms = accepted.timeout_ms if runtime is None else ms(runtime)
         behaviour = Behaviour(work_ms, checkpoint and ms(checkpoint), ms(pull), ms(stop), exit_code)
         if at is not None:
-            return self.at(ms(at), lambda: self.arrive(job, team, accepted, behaviour))
-        self.arrive(job, team, accepted, behaviour)
+            return self.at(ms(at), lambda: self.arrive(job, team, accepted, behaviour, submitter, name))
+        self.arrive(job, team, accepted, behaviour, submitter, name)
         self.settle()
         return self.jobs[job]
 

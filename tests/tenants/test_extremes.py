@@ -13,7 +13,6 @@ from pydantic import ValidationError
 
 from fabric_jobs.executor.inventory import Inventory
 from fabric_jobs.gateway.present import job_view, timeline_view
-from fabric_jobs.policy.advisor import Advisor
 from fabric_jobs.preflight import drafting
 from fabric_jobs.preflight.fleet import Fleet
 from fabric_jobs.preflight.forecast import forecast
@@ -180,7 +179,7 @@ class World(Scenario):
         self.settle()
 
     def explain_all(self):
-        advisor, operator = Advisor(self.state), Caller(name="operator", is_operator=True)
+        advisor, operator = self.advisor, Caller(name="operator", is_operator=True)
         for job in self.jobs.values():
             options = {"jaeger_url": None, "with_spec": True, "has_last_event": False}
             shown = [

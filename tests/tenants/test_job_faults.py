@@ -25,7 +25,10 @@ CONFIG = {
 }
 FAULTS = {
     "preflight": {"checking": "preflight.service:Preflight._examine"},
-    "admission": {"admitting": "policy.round:Round._serve", "explaining": "policy.advisor:Advisor.explain"},
+    "admission": {
+        "admitting": "policy.cycle:AdmissionCycle._visit",
+        "explaining": "policy.advisor:Advisor.explain",
+    },
     "placement": {"placing": "placement.rules:_run"},
     "provisioner": {"buying": "provisioner.choosing:Choice.need_of"},
     "executor": {

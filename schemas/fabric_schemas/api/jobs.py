@@ -113,6 +113,8 @@ class StartEstimate(Model):
     low: Moment
     likely: Moment
     high: Moment
+    too_wide: bool = False
+    """The range spans hours, and its longest wait is over thirty times its shortest: do not plan by it."""
 
 
 class Holder(Model):

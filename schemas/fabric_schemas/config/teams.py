@@ -70,9 +70,16 @@ class Team(Entitlement):
     """Whether its jobs may overflow into pools that are marked `on_demand`."""
     class_limits: dict[str, Quota] = {}
     """The most that it may hold in a priority class, such as `{high: {gpu: 4}}`. Zero forbids the class."""
+    limit_per_submitter: Annotated[Quota, Since(2)] = Quota()
+    """The most that any one submitter may hold for it."""
+    submitter_limits: Annotated[dict[str, Quota], Since(2)] = {}
+    """By name, what a submitter has in place of that, such as `{ci: {gpu: 2}}`."""
     budget: Budget | None = None
     """GPU-hours that it may use in a period."""
     max_queued: Annotated[int | None, Since(2)] = Field(None, ge=0)
     """How many of its jobs may wait for a first run. More are refused."""
     defaults: JobDefaults = JobDefaults()
     """For what its job files leave out."""
+
+    def limit_of(self, submitter: str | None) -> Quota:
+        return self.submitter_limits.get(submitter or "", self.limit_per_submitter)

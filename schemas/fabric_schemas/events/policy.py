@@ -34,4 +34,6 @@ class Estimated(JobEvent):
     basis_ms: int
     """The wait that the model gave, before it was corrected by the errors of earlier estimates."""
     case: str
-    """Names the estimates whose errors corrected it."""
+    """`room`, or the code of the quota that the job waited for."""
+    features: tuple[float, ...] = ()
+    """What the model saw, so that later estimates can learn from waits like their own."""

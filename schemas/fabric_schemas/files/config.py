@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fabric_schemas.config import Config
+from fabric_schemas.config.policy import BY_TIMEOUT_SETTINGS
 from fabric_schemas.files.catalogue import read_catalogue
 from fabric_schemas.files.consistency import inconsistencies
 from fabric_schemas.files.documents import Document, load_yaml
@@ -20,7 +21,12 @@ def read_config(
     data: bytes, filename: str | None = None, read_file: Callable[[str], bytes] | None = None
 ) -> Config:
     """Read an operator's file, or raise BadFile. `read_file` is given a path as the file writes it."""
-    return _validated(load_yaml(data, filename, MAX_CONFIG_BYTES), read_file)
+    config = _validated(load_yaml(data, filename, MAX_CONFIG_BYTES), read_file)
+    # In the log, a setting that was given its default value looks like one that was left out.
+    given = config.policy.model_fields_set
+    if "order" in given or given.isdisjoint(BY_TIMEOUT_SETTINGS):
+        return config
+    return config.model_copy(update={"policy": config.policy.model_copy(update={"order": "by_timeout"})})
 
 
 def is_empty(data: bytes) -> bool:

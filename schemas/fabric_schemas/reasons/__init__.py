@@ -20,6 +20,7 @@ _ALL: tuple[type[Reason], ...] = (
     admission.TeamAtLimit,
     admission.DepartmentAtLimit,
     admission.ClassAtLimit,
+    admission.SubmitterAtLimit,
     admission.PromisedToOthers,
     admission.BudgetSpent,
     admission.QuotaKept,

@@ -81,6 +81,16 @@ class ClassAtLimit(_AtLimit):
         return self._said_of(f"team {self.team}", f" at priority {self.priority}")
 
 
+class SubmitterAtLimit(_AtLimit):
+    code = "submitter_at_limit"
+    team: str
+    submitter: str
+
+    @property
+    def message(self) -> str:
+        return self._said_of(f"submitter {self.submitter or 'without a name'}", f" in team {self.team}")
+
+
 class PromisedToOthers(Reason):
     code = "promised_to_others"
     layer = "admission"

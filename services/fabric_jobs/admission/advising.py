@@ -9,7 +9,7 @@ from typing import TypeVar
 from pydantic_core import to_json
 
 from fabric_jobs.policy.advisor import Advisor
-from fabric_jobs.policy.statement import statement
+from fabric_jobs.policy.description import describe
 from fabric_jobs.runtime import job_faults
 from fabric_jobs.runtime.service import Service
 from fabric_schemas.advice import (
@@ -93,7 +93,9 @@ class Advising:
         return WhyAnswer(reason=reason, outlook=outlook)
 
     def _preview(self, question: PreviewQuestion, now_ms: int) -> WhyAnswer:
-        reason, outlook = self.advisor.preview(question.team, question.spec, now_ms)
+        reason, outlook = self.advisor.preview(
+            question.team, question.spec, now_ms, question.submitter, question.name
+        )
         return WhyAnswer(reason=reason, outlook=outlook)
 
     def _queue(self, question: QueueQuestion, now_ms: int) -> QueueAnswer:
@@ -113,8 +115,8 @@ class Advising:
         return QueueAnswer(rows=(*rows, *rest), reasons=tuple(reasons.distinct), unexplained=len(rest))
 
     def _policy(self, _: PolicyQuestion, now_ms: int) -> PolicyAnswer:
-        with self.advisor.at(now_ms) as situation:
-            return PolicyAnswer(policy=statement(situation))
+        with self.advisor.at(now_ms) as context:
+            return PolicyAnswer(policy=describe(context))
 
 
 class _Reasons:

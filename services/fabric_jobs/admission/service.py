@@ -19,7 +19,7 @@ async def lead(service: Service) -> None:
 
     def build(state: State) -> AdmissionRules:
         rules = AdmissionRules(state)
-        advising.advisor = Advisor(state, rules.indexes)
+        advising.advisor = Advisor(rules.indexes)
         return rules
 
     with collecting(metrics), service.observing(metrics.observe):

@@ -1,6 +1,7 @@
 """Room for a whole job: a slot for every replica, or none."""
 
-from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Hashable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import islice
 
 from fabric_jobs.capacity import topology
@@ -77,10 +78,31 @@ def _candidates(
                 yield node
 
 
-def _offers(terms: TermsByShape, nodes: Iterable[NodeState], most: int) -> Iterator[Offer]:
-    for node in nodes:
-        if count := count_on(terms.claim, terms[node.shape], node, most):
-            yield node, count
+class ReplicaCounter:
+    """For one claim on eligible nodes. A large gang meets many alike, so each kind is judged once."""
+
+    def __init__(self, terms: TermsByShape, most: int) -> None:
+        self._terms, self._most = terms, most
+        self._counts: dict[Hashable, int] = {}
+        self._slots: dict[Hashable, list[Slot]] = {}
+
+    def count(self, node: NodeState) -> int:
+        if (count := self._counts.get(signature := node.signature)) is None:
+            count = self._counts[signature] = count_on(
+                self._terms.claim, self._terms[node.shape], node, self._most
+            )
+        return count
+
+    def slots(self, node: NodeState, count: int) -> list[Slot]:
+        if (slots := self._slots.get(like := (node.signature, count))) is None:
+            found = slots_on(self._terms.claim, self._terms[node.shape], node)
+            return self._slots.setdefault(like, list(islice(found, count)))
+        return [_moved(slot, node.name) for slot in slots]
+
+
+@lru_cache(maxsize=4096)
+def _moved(slot: Slot, node: str) -> Slot:
+    return slot.model_copy(update={"node": node})
 
 
 def _room(
@@ -92,17 +114,15 @@ def _room(
             for slot in slots_on(claim, terms[node.shape], node):
                 return (slot,)
         return None
-    offers = _offers(terms, nodes, topology.most_per_node(spec))
+    counter = ReplicaCounter(terms, topology.most_per_node(spec))
+    offers = ((node, count) for node in nodes if (count := counter.count(node)))
     if spec.topology and (spec.topology.within or spec.topology.prefer):
         taken = topology.tightest(list(offers), replicas, spec.topology.within, levels)
     else:
         taken = _first_enough(offers, replicas)
     if taken is None:
         return None
-    slots = (
-        slot for node, count in taken for slot in islice(slots_on(claim, terms[node.shape], node), count)
-    )
-    return tuple(islice(slots, replicas))
+    return tuple(islice((slot for offer in taken for slot in counter.slots(*offer)), replicas))
 
 
 def _first_enough(offers: Iterable[Offer], replicas: int) -> list[Offer] | None:

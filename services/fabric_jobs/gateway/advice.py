@@ -41,8 +41,10 @@ class Advice:
     async def why(self, job: str) -> WhyAnswer:
         return await self._ask("why", WhyQuestion(sequence=self._state.sequence, job=job), WhyAnswer)
 
-    async def preview(self, team: str, spec: JobSpec) -> WhyAnswer:
-        question = PreviewQuestion(sequence=self._state.sequence, team=team, spec=spec)
+    async def preview(self, team: str, spec: JobSpec, submitter: str, name: str) -> WhyAnswer:
+        question = PreviewQuestion(
+            sequence=self._state.sequence, team=team, spec=spec, submitter=submitter, name=name
+        )
         return await self._ask("preview", question, WhyAnswer)
 
     async def queue(self, offset: int, limit: int, team: str | None) -> QueueAnswer:

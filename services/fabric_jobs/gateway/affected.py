@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
-from fabric_jobs.policy.permissions import UNLISTED_TEAM, stated
+from fabric_jobs.policy.entitlements import UNLISTED_TEAM, stated
 from fabric_jobs.state import State
 from fabric_jobs.state.usage import amount_of, amounts_for
 from fabric_schemas.api.config import Effect

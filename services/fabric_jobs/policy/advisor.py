@@ -1,157 +1,146 @@
 """Answers about waiting jobs. They are worked out when asked, from the rules that admission runs."""
 
+import heapq
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from statistics import quantiles
 
-from fabric_jobs.policy.backfill import Calendar
+from fabric_jobs.policy import gates
+from fabric_jobs.policy.context import Indexes, SchedulingContext
 from fabric_jobs.policy.estimates import HOPELESS, Forecast
+from fabric_jobs.policy.explanation import Explainer, awaiting
 from fabric_jobs.policy.growth import hold_orders, supplier
-from fabric_jobs.policy.obstacles import awaiting, obstacle
-from fabric_jobs.policy.order import Order
-from fabric_jobs.policy.queue import WAITING, Lane, Ticket
+from fabric_jobs.policy.lanes import Ticket
+from fabric_jobs.policy.queue import WAITING
 from fabric_jobs.policy.remedies import sooner, what_frees
-from fabric_jobs.policy.situation import Indexes, Situation
-from fabric_jobs.state import State
 from fabric_schemas.advice import HELD
 from fabric_schemas.api.jobs import Outlook, StartEstimate
-from fabric_schemas.events import Entry
 from fabric_schemas.reasons import Reason
-from fabric_schemas.reasons.admission import QuotaKept, listing
+from fabric_schemas.reasons.admission import listing
 from fabric_schemas.reasons.lifecycle import Requeued
 from fabric_schemas.reasons.placement import NoRoom
 from fabric_schemas.records import Interval, Job, Phase, Stage
 from fabric_schemas.spec import JobSpec
+from fabric_schemas.units import MINUTE_MS
 
+_WIDEST_OF_USE, _NO_WAIT_MS = 30, 5 * MINUTE_MS
 _NEEDS_OPERATOR = (
     "nothing that is running stands in its way, so any time would be a guess: an operator may be needed"
 )
 
 
 class Advisor:
-    def __init__(self, state: State, shared: Indexes | None = None) -> None:
-        """Its own indexes need `observe`. Those that are `shared` it only reads."""
-        self._state = state
-        self._indexes, self._owns_indexes = shared or Indexes(state), shared is None
-        self._forecast: tuple[tuple[int, int], Forecast] | None = None
-
-    def observe(self, state: State, entry: Entry) -> None:
-        self._indexes.queue.observe(entry)
+    def __init__(self, indexes: Indexes) -> None:
+        """They are admission's own, and it only reads them."""
+        self._indexes, self._state = indexes, indexes.state
 
     def order(self, now_ms: int, offset: int = 0, limit: int = 100, team: str | None = None) -> list[Job]:
         """A page of the waiting jobs. Those that are held, backing off or waiting for another come last."""
-        with self.at(now_ms) as situation:
-            tickets = situation.queue.tickets
+        with self.at(now_ms) as context:
+            queue = context.queue
 
             def in_order() -> Iterator[Job]:
-                yield from (ticket.job for ticket in Order(situation).tickets(team))
+                lanes = (lane.tickets for lane in queue.lanes() if team in (None, lane.line.team))
+                yield from (ticket.job for ticket in heapq.merge(*lanes, key=context.order.key))
                 waiting = (job for stage in WAITING for job in self._state.in_stage[stage].values())
-                yield from (job for job in waiting if job.id not in tickets and team in (None, job.team))
+                yield from (
+                    job for job in waiting if job.id not in queue.tickets and team in (None, job.team)
+                )
 
             return list(islice(in_order(), offset, offset + limit))
 
     def explain(self, job: Job, now_ms: int) -> tuple[Reason | None, Outlook]:
         """Why a job waits, if there is anything to add to the log's reason, and what lies ahead of it."""
-        with self.at(now_ms) as situation:
-            ticket = situation.queue.tickets.get(job.id)
-            if ticket is None:
-                return _reason_aside(situation, job), self._outlook_aside(situation, job)
-            found = self._obstacle(situation, ticket)
-            return _worth_telling(job, found), self._outlook(
-                situation, ticket, self._forecast_of(situation), found
-            )
+        with self.at(now_ms) as context:
+            reason, outlook = _Advice(context).on(job, in_full=True)
+            return _worth_telling(job, reason), outlook
 
     def prospects(
         self, jobs: Iterable[Job], now_ms: int
     ) -> Generator[tuple[Job, Reason | None, StartEstimate | None], None, None]:
         """The reason and estimate of each. The state holds what is tried out until this ends or is closed."""
-        obstacles: dict[tuple[Lane, int] | str, Reason | None] = {}
-        reserved = self._state.reservations.by_job
-        with self.at(now_ms) as situation:
+        with self.at(now_ms) as context:
+            advice = _Advice(context)
             for job in jobs:
-                ticket = situation.queue.tickets.get(job.id)
-                if ticket is None:
-                    yield job, _reason_aside(situation, job), self._outlook_aside(situation, job).estimate
-                    continue
-                # Unless its own past or promise counts, a job meets what those like it meet.
-                is_special = job.runs or job.id in reserved or situation.could_preempt(ticket)
-                like = job.id if is_special else (ticket.lane, ticket.timeout_ms)
-                if like not in obstacles:
-                    obstacles[like] = self._obstacle(situation, ticket)
-                timed = self._timed(situation, ticket, self._forecast_of(situation), obstacles[like])
-                yield job, _worth_telling(job, obstacles[like]), timed.estimate
+                reason, outlook = advice.on(job, in_full=False)
+                yield job, _worth_telling(job, reason), outlook.estimate
 
-    def estimate(self, job: Job, now_ms: int) -> StartEstimate | None:
-        ((_, _, estimate),) = self.prospects([job], now_ms)
-        return estimate
-
-    def outlook(self, job: Job, now_ms: int) -> Outlook:
-        return self.explain(job, now_ms)[1]
-
-    def preview(self, team: str, spec: JobSpec, now_ms: int) -> tuple[Reason | None, Outlook]:
+    def preview(
+        self, team: str, spec: JobSpec, now_ms: int, submitter: str | None = None, name: str = ""
+    ) -> tuple[Reason | None, Outlook]:
         """What a job would wait for, and until when, if it were submitted now."""
         intervals = [Interval(Phase.QUEUED, None, now_ms)]
-        job = Job("", team, "", self._state.sequence + 1, now_ms, now_ms, intervals, [], None)
+        job = Job("", team, name, self._state.sequence + 1, now_ms, now_ms, intervals, [], None, submitter)
         job.stage, job.accepted, job.priority = Stage.QUEUED, spec, spec.priority
-        with self.at(now_ms) as situation:
-            if earlier := situation.queue.unfinished_before(job):
-                return awaiting(earlier), self._outlook_aside(situation, job)
-            ticket = situation.queue.ticket_for(job, now_ms)
-            forecast = Forecast(situation, Order(situation, ticket))
-            found = self._obstacle(situation, ticket)
-            return found, self._outlook(situation, ticket, forecast, found)
+        with self.at(now_ms, self._indexes.queue.ticket_for(job, now_ms)) as context:
+            return _Advice(context).on(job, in_full=True)
 
     @contextmanager
-    def at(self, now_ms: int) -> Iterator[Situation]:
-        # Whoever advances the queue learns which jobs time has moved, and admission must not miss them.
-        if self._owns_indexes:
-            self._indexes.queue.advance(now_ms)
-        with self._indexes.at(now_ms) as situation:
-            standing = self._state.reservations.by_job.values()
-            situation.calendar = Calendar(self._state, (each for each in standing if not each.victims))
-            yield situation
+    def at(self, now_ms: int, joining: Ticket | None = None) -> Iterator[SchedulingContext]:
+        with self._indexes.at(now_ms, joining) as context:
+            for reservation in self._state.reservations.by_job.values():
+                if not reservation.victims:
+                    context.calendar.add(reservation)
+            yield context
 
-    def _forecast_of(self, situation: Situation) -> Forecast:
-        moment = self._state.sequence, situation.now_ms
-        if self._forecast is None or self._forecast[0] != moment:
-            self._forecast = moment, Forecast(situation, Order(situation))
-        return self._forecast[1]
 
-    def _obstacle(self, situation: Situation, ticket: Ticket) -> Reason | None:
+class _Advice:
+    """At one moment."""
+
+    def __init__(self, context: SchedulingContext) -> None:
+        self._context, self._state = context, context.state
+        self._explainer, self._forecast = Explainer(context), Forecast(context)
+
+    def on(self, job: Job, *, in_full: bool) -> tuple[Reason | None, Outlook]:
+        context = self._context
+        if job.stage not in WAITING:
+            return None, Outlook()
+        if job.hold:
+            return None, HELD
+        if earlier := context.queue.unfinished_before(job):
+            awaited = awaiting(earlier)
+            names = listing(awaited.jobs, awaited.others)
+            return awaited, Outlook(no_estimate=f"it joins the queue, with its age, only after {names}")
+        ticket = context.queue.tickets.get(job.id) or context.queue.ticket_for(job, context.now_ms)
+        reason = self._obstacle(ticket)
+        outlook = self._timed(ticket, reason)
+        if job.not_before_ms > context.now_ms:
+            return None, _not_before(job.not_before_ms, outlook)
+        if not in_full:
+            return reason, outlook
+        if reason is None:
+            return reason, outlook.model_copy(update={"ahead": 0})
+        frees, changes = what_frees(context, ticket, reason), tuple(sooner(context, ticket))
+        ahead = self._forecast.jobs_ahead(ticket)
+        return reason, outlook.model_copy(update={"ahead": ahead, "frees": frees, "sooner": changes})
+
+    def _obstacle(self, ticket: Ticket) -> Reason | None:
+        context = self._context
         if ticket.job.stage is Stage.NEEDS_MACHINES:
             return None  # the provisioner gives its reason
-        found = obstacle(situation, ticket)
-        if found is None and self._state.in_stage[Stage.NEEDS_MACHINES] and not situation.has_room(ticket):
-            with situation.trial.aside():
-                list(hold_orders(situation))
-                return obstacle(situation, ticket)
+        found = self._explainer.obstacle(ticket)
+        if (
+            found is None
+            and self._state.in_stage[Stage.NEEDS_MACHINES]
+            and not gates.assess(context, ticket).room
+        ):
+            with context.undo_log.aside():
+                list(hold_orders(context))
+                return Explainer(context).obstacle(ticket)
         return found
 
-    def _outlook(
-        self, situation: Situation, ticket: Ticket, forecast: Forecast, reason: Reason | None
-    ) -> Outlook:
-        timed = self._timed(situation, ticket, forecast, reason)
-        if reason is None:
-            return timed.model_copy(update={"ahead": 0})
-        ahead = forecast.ahead(ticket)
-        frees, changes = what_frees(situation, ticket, reason), tuple(sooner(situation, ticket))
-        return timed.model_copy(update={"ahead": sum(ahead.values()), "frees": frees, "sooner": changes})
-
-    def _timed(
-        self, situation: Situation, ticket: Ticket, forecast: Forecast, reason: Reason | None
-    ) -> Outlook:
-        job, now_ms = ticket.job, situation.now_ms
+    def _timed(self, ticket: Ticket, reason: Reason | None) -> Outlook:
+        context, job, now_ms = self._context, ticket.job, self._context.now_ms
         if job.stage is Stage.NEEDS_MACHINES:
             return self._supplied(job, now_ms)
-        if reason is None and not isinstance(job.reason, QuotaKept):
-            if not situation.has_room(ticket) and supplier(situation, ticket, []):
+        if reason is None:
+            if not gates.assess(context, ticket).room and supplier(context, ticket, []):
                 return self._supplied(job, now_ms)
-            return Outlook(estimate=StartEstimate(low=now_ms, likely=now_ms, high=now_ms))
-        hopeless = isinstance(reason, HOPELESS)
-        if hopeless or (told := forecast.estimate(ticket)) is None:
+            return _starting(now_ms, now_ms, now_ms, now_ms)
+        if isinstance(reason, HOPELESS) or (told := self._forecast.estimate(ticket)) is None:
             return Outlook(no_estimate=_NEEDS_OPERATOR)
-        return Outlook(estimate=StartEstimate(low=told.low_ms, likely=told.likely_ms, high=told.high_ms))
+        return _starting(told.low_ms, told.likely_ms, told.high_ms, now_ms)
 
     def _supplied(self, job: Job, now_ms: int) -> Outlook:
         """From the waits for machines so far that lasted longer than this one has."""
@@ -165,33 +154,21 @@ class Advisor:
                 no_estimate="no earlier wait for machines has lasted this long, so there is none to go by"
             )
         low, *_, high = deciles = quantiles(starts * 2, n=10, method="inclusive")
-        return Outlook(estimate=StartEstimate(low=round(low), likely=round(deciles[4]), high=round(high)))
+        return _starting(round(low), round(deciles[4]), round(high), now_ms)
 
-    def _outlook_aside(self, situation: Situation, job: Job) -> Outlook:
-        """For a job that is in no lane."""
-        if job.stage not in WAITING:
-            return Outlook()
-        if job.hold:
-            return HELD
-        if earlier := situation.queue.unfinished_before(job):
-            awaited = awaiting(earlier)
-            names = listing(awaited.jobs, awaited.others)
-            return Outlook(no_estimate=f"it joins the queue, with its age, only after {names}")
-        ticket = situation.queue.ticket_for(job, situation.now_ms)
-        forecast = Forecast(situation, Order(situation, ticket))
-        outlook = self._timed(situation, ticket, forecast, self._obstacle(situation, ticket))
-        later = outlook.estimate and {name: max(time, job.not_before_ms) for name, time in outlook.estimate}
-        return Outlook(estimate=StartEstimate(**later)) if later else outlook
+
+def _starting(low_ms: int, likely_ms: int, high_ms: int, now_ms: int) -> Outlook:
+    too_wide = high_ms - now_ms > _WIDEST_OF_USE * max(low_ms - now_ms, _NO_WAIT_MS)
+    return Outlook(estimate=StartEstimate(low=low_ms, likely=likely_ms, high=high_ms, too_wide=too_wide))
+
+
+def _not_before(time_ms: int, outlook: Outlook) -> Outlook:
+    if (told := outlook.estimate) is None:
+        return outlook
+    later = {name: max(time_ms, getattr(told, name)) for name in ("low", "likely", "high")}
+    return Outlook(estimate=told.model_copy(update=later))
 
 
 def _worth_telling(job: Job, found: Reason | None) -> Reason | None:
     # Who displaced it is worth more to its owner than that the fleet is full.
     return None if isinstance(job.reason, Requeued) and isinstance(found, NoRoom) else found
-
-
-def _reason_aside(situation: Situation, job: Job) -> Reason | None:
-    """For a job that is in no lane."""
-    if job.stage is not Stage.QUEUED or job.hold:
-        return None
-    earlier = situation.queue.unfinished_before(job)
-    return awaiting(earlier) if earlier else None

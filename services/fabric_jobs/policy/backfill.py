@@ -3,19 +3,21 @@
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
-from operator import attrgetter
+from functools import partial
+from itertools import islice, repeat
+from operator import attrgetter, contains
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from fabric_jobs.capacity.fit import is_eligible, replicas_that_fit, slots_on
 from fabric_jobs.capacity.node_state import NodeState
-from fabric_jobs.capacity.search import room_among
+from fabric_jobs.capacity.search import ReplicaCounter, room_among
 from fabric_jobs.capacity.terms import terms_of
 from fabric_jobs.capacity.topology import Domain, domain_of, most_per_node
-from fabric_jobs.policy.entitlements import Shortfall
+from fabric_jobs.policy.entitlements import Entitlements, Shortfall
 from fabric_jobs.state import State
-from fabric_jobs.state.usage import Holding, amount_of
-from fabric_schemas.claim import WHOLE_GPU, Claim, Slot
+from fabric_jobs.state.usage import Holding, amount_of, waiting_since_ms
+from fabric_schemas.claim import WHOLE_GPU, Slot
 from fabric_schemas.events.policy import Reserved
 from fabric_schemas.records import Job
 from fabric_schemas.spec import JobSpec
@@ -30,15 +32,6 @@ class Opening(NamedTuple):
     """The last job that must end."""
 
 
-class Booking(NamedTuple):
-    """A reservation's part on one node."""
-
-    job: str
-    claim: Claim
-    replicas: int
-    start_ms: int
-
-
 class Barred:
     """The nodes that any of several containers has."""
 
@@ -46,62 +39,99 @@ class Barred:
         self._parts = [part for part in parts if part]
 
     def __contains__(self, node: object) -> bool:
-        return any(node in part for part in self._parts)
+        return any(map(contains, self._parts, repeat(node)))
 
 
 class Calendar:
     """Reservations by node. A node has at most one."""
 
-    def __init__(self, state: State, reservations: Iterable[Reserved] = ()) -> None:
-        self._state = state
-        self.bookings: dict[str, Booking] = {}
-        for reservation in reservations:
-            self.add(reservation)
+    def __init__(self, state: State, as_of_ms: int) -> None:
+        """Runs' ends are predicted as of one time, so that no gap opens between cycles unnoticed."""
+        self._state, self._as_of_ms = state, as_of_ms
+        self.reservations: dict[str, Reserved] = {}
+        self.bookings: dict[str, Reserved] = {}
+        self._replicas: Counter[str] = Counter()
+        self._likely_ms: dict[str, int] = {}
 
     def add(self, reservation: Reserved) -> None:
-        claim = self._state.jobs[reservation.job].spec.claim
-        job, start_ms = reservation.job, reservation.start_ms
-        for slot in reservation.slots:
-            before = self.bookings.get(slot.node)
-            self.bookings[slot.node] = Booking(
-                job, claim, before.replicas + 1 if before and before.job == job else 1, start_ms
+        nodes = [slot.node for slot in reservation.slots]
+        self.reservations[reservation.job] = reservation
+        self.bookings.update(dict.fromkeys(nodes, reservation))
+        self._replicas.update(nodes)
+
+    def on(self, slots: Iterable[Slot]) -> Iterator[Reserved]:
+        return (self.bookings[slot.node] for slot in slots if slot.node in self.bookings)
+
+    def outstayed(self, job: str, latest_end_ms: int, guessed_end_ms: int) -> tuple[str, ...]:
+        """The other jobs whose room a run would hold too long, both by its timeout and by a guess."""
+        return tuple(
+            other
+            for other, each in self.reservations.items()
+            if other != job
+            and latest_end_ms > each.start_ms
+            and (guessed_end_ms > each.start_ms or guessed_end_ms > self._open_until_ms(each))
+        )
+
+    def likely_start_ms(self, reservation: Reserved) -> int:
+        ledger, holdings = self._state.ledger, self._state.usage.holdings
+        held = (holdings[job] for slot in reservation.slots for job in ledger.holders_of(slot.node))
+        awaited = (each for each in held if each.ends_ms <= reservation.start_ms)
+        return max((each.likely_end_ms(self._as_of_ms) for each in awaited), default=self._as_of_ms)
+
+    def _open_until_ms(self, reservation: Reserved) -> int:
+        """To guesses. They stop once the job has waited long enough, which bounds the harm of wrong ones."""
+        if reservation.job not in self._likely_ms:
+            waited_ms = self._as_of_ms - waiting_since_ms(self._state.jobs[reservation.job])
+            is_patient = waited_ms < self._state.config.policy.learnt.guess_for_ms
+            self._likely_ms[reservation.job] = (
+                self.likely_start_ms(reservation) if is_patient else self._as_of_ms
             )
+        return self._likely_ms[reservation.job]
 
-    def closed_to(self, job: str, spec: JobSpec, now_ms: int) -> Container[str]:
-        """The nodes on which the job would delay a reservation."""
-        return _Delaying(self._state, self.bookings, job, spec, now_ms) if self.bookings else ()
+    def closed_to(self, spec: JobSpec, outstayed: tuple[str, ...], also: Container[str]) -> Container[str]:
+        """The nodes on which the job would delay one of those reservations, and the others given."""
+        return _Closed(partial(self._would_delay, spec, outstayed), also) if outstayed else also
 
-
-@dataclass(slots=True)
-class _Delaying:
-    state: State
-    bookings: dict[str, Booking]
-    job: str
-    spec: JobSpec
-    now_ms: int
-
-    def __contains__(self, name: object) -> bool:
-        booking, spec = self.bookings.get(str(name)), self.spec
-        if booking is None or booking.job == self.job or self.now_ms + spec.timeout_ms <= booking.start_ms:
+    def _would_delay(self, spec: JobSpec, outstayed: tuple[str, ...], name: str) -> bool:
+        booking = self.bookings.get(name)
+        if booking is None or booking.job not in outstayed:
             return False
-        node, claim = self.state.ledger.nodes[str(name)], spec.claim
-        both_milli = claim.gpu_milli + booking.claim.gpu_milli * booking.replicas
-        if both_milli > len(node.free_gpu_milli) * WHOLE_GPU:
+        state, claim, replicas = self._state, spec.claim, self._replicas[name]
+        node, theirs = state.ledger.nodes[name], state.jobs[booking.job].spec.claim
+        if claim.gpu_milli + theirs.gpu_milli * replicas > len(node.free_gpu_milli) * WHOLE_GPU:
             return True
-        then, terms = node_at(self.state, node, booking.start_ms), terms_of(claim)[node.shape]
+        then = node_without(state, node, lambda each: each.ends_ms <= booking.start_ms).copy()
+        terms = terms_of(claim)[node.shape]
         taken = list(islice(slots_on(claim, terms, node), most_per_node(spec))) if not terms.unmet else []
         for slot in taken:
             then.take(claim, slot)
-        return not taken or replicas_that_fit(booking.claim, then, booking.replicas) < booking.replicas
+        return not taken or replicas_that_fit(theirs, then, replicas) < replicas
 
 
-def node_at(state: State, node: NodeState, time_ms: int) -> NodeState:
-    """The node once every run that must have ended by then has."""
-    then, ends = node.copy(), state.usage.holdings
-    for job, slots in node.holders.items():
-        if ends[job].ends_ms <= time_ms:
-            for slot in slots:
-                then.take(state.ledger.holdings[job][0], slot, -1)
+@dataclass(slots=True)
+class _Closed:
+    test: Callable[[str], bool]
+    also: Container[str]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.also or self.test(str(name))
+
+
+_idle_twins: WeakKeyDictionary[NodeState, NodeState] = WeakKeyDictionary()
+
+
+def node_without(state: State, node: NodeState, has_ended: Callable[[Holding], bool]) -> NodeState:
+    """It may be shared: copy it to change it."""
+    ended = [job for job in node.holders if has_ended(state.usage.holdings[job])]
+    is_idle = len(ended) == len(node.holders)
+    if is_idle and (known := _idle_twins.get(node)):
+        return known
+    then = node.copy()
+    for job in ended:
+        for slot in node.holders[job]:
+            then.take(state.ledger.holdings[job][0], slot, -1)
+    if is_idle:
+        _idle_twins[node] = then
     return then
 
 
@@ -113,7 +143,7 @@ def first_opening(
     claim, terms = spec.claim, terms_of(spec.claim)
     within = spec.topology.within if spec.topology else None
     domains: dict[Domain | None, dict[str, NodeState]] = {}
-    counts: dict[str, int] = {}
+    counter, counts = ReplicaCounter(terms, most_per_node(spec)), dict[str, int]()
     totals: Counter[Domain | None] = Counter()
 
     def room_with(node: NodeState, at_ms: int) -> tuple[Slot, ...] | None:
@@ -126,7 +156,7 @@ def first_opening(
         if node.refusal(spec, job.id, at_ms):
             return None
         domain = domain_of(node, within, ledger.levels) if within else None
-        count = replicas_that_fit(claim, node, most_per_node(spec))
+        count = counter.count(node)
         totals[domain] += count - counts.get(node.name, 0)
         counts[node.name] = count
         domains.setdefault(domain, {})[node.name] = node
@@ -146,20 +176,28 @@ def first_opening(
     for name in free_now:
         if slots := room_with(ledger.nodes[name], now_ms):
             return Opening(slots, now_ms, None)
-    for holding, node in _as_they_free(state, lambda node: terms[node.shape].least_milli):
-        if slots := room_with(node_at(state, node, holding.ends_ms), holding.ends_ms):
-            return Opening(slots, max(now_ms, holding.ends_ms), holding.job)
+
+    def planned_end_ms(holding: Holding) -> int:
+        """A run that came in on a guess is taken at its word, so that its node stays in the reservation."""
+        return holding.likely_end_ms(now_ms) if holding.predicted else holding.ends_ms
+
+    holdings = state.usage.holdings
+    for end_ms, node in _as_they_free(state, planned_end_ms, lambda node: terms[node.shape].least_milli):
+        if slots := room_with(node_without(state, node, lambda each: planned_end_ms(each) <= end_ms), end_ms):  # noqa: B023
+            on_nodes = (holdings[job] for slot in slots for job in ledger.holders_of(slot.node))
+            last = max((each for each in on_nodes if planned_end_ms(each) <= end_ms), key=_END)
+            return Opening(slots, max(now_ms, last.ends_ms), last.job)
     return None
 
 
 def _as_they_free(
-    state: State, least_milli: Callable[[NodeState], int]
-) -> Iterator[tuple[Holding, NodeState]]:
-    """Each holding in order of its end, with each of its nodes that has enough GPU from then on."""
+    state: State, end_ms_of: Callable[[Holding], int], least_milli: Callable[[NodeState], int]
+) -> Iterator[tuple[int, NodeState]]:
+    """The end of each holding in turn, with each of its nodes that has enough GPU from then on."""
     nodes, rooms = state.ledger.nodes, state.ledger.holdings
     lacking: dict[str, int] = {}
-    for holding in sorted(state.usage.holdings.values(), key=_END):
-        for slot in rooms[holding.job][1]:
+    for end_ms, job in sorted((end_ms_of(each), job) for job, each in state.usage.holdings.items()):
+        for slot in rooms[job][1]:
             name = slot.node
             if name not in lacking:
                 if name not in nodes:
@@ -167,25 +205,24 @@ def _as_they_free(
                 lacking[name] = least_milli(nodes[name]) - sum(nodes[name].free_gpu_milli)
             lacking[name] -= len(slot.devices) * slot.device_milli
             if lacking[name] <= 0:
-                yield holding, nodes[name]
+                yield end_ms, nodes[name]
 
 
 class Relief(NamedTuple):
     """When timeouts promise the end of a shortage of quota."""
 
+    shortfall: Shortfall
     start_ms: int
     jobs: list[str]
     """Those that must end, in order."""
     spare: int
 
 
-def first_relief(state: State, shortfall: Shortfall) -> Relief | None:
+def first_relief(entitlements: Entitlements, team: str, shortfall: Shortfall) -> Relief | None:
     lacking, jobs = shortfall.amount, []
-    holdings = (holding for team in shortfall.teams for holding in state.usage.of(team).holdings.values())
-    for holding in sorted(filter(shortfall.counts, holdings), key=_END):
-        if amount := amount_of(holding.amounts, shortfall.resource):
-            lacking -= amount
-            jobs.append(holding.job)
+    for holding in sorted(entitlements.holdings_in(shortfall.scope, shortfall.resource, team), key=_END):
+        lacking -= amount_of(holding.amounts, shortfall.resource)
+        jobs.append(holding.job)
         if lacking <= 0:
-            return Relief(holding.ends_ms, jobs, -lacking)
+            return Relief(shortfall, holding.ends_ms, jobs, -lacking)
     return None

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from statistics import mean, median
 
-from fabric_jobs.policy.entitlements import Account, Entitlements
-from fabric_jobs.policy.permissions import stated
+from fabric_jobs.policy.entitlements import Account, Entitlements, stated
 from fabric_jobs.state import State
 from fabric_jobs.state.history import History
 from fabric_jobs.state.usage import Amounts
@@ -29,7 +28,7 @@ def team_figures(state: State, entitlements: Entitlements, now_ms: int) -> Itera
             weight=account.weight,
             guaranteed=_listed(account.guaranteed),
             limits=(*_listed(account.limit), *limits),
-            gpus_held=entitlements.held(account, GPU) / WHOLE_GPU,
+            gpus_held=sum(state.usage.of(team).held.get(GPU, 0) for team in account.teams) / WHOLE_GPU,
             recent_share=round(sum(recent[team] for team in account.teams) / total, 4) if total else 0,
         )
 
@@ -44,6 +43,9 @@ def team_figures(state: State, entitlements: Entitlements, now_ms: int) -> Itera
 def _further_limits(team: Team) -> Iterator[str]:
     for priority, quota in team.class_limits.items():
         yield from (f"{amount} at priority {priority}" for amount in _listed(stated(quota)))
+    yield from (f"{amount} for each submitter" for amount in _listed(stated(team.limit_per_submitter)))
+    for submitter, quota in team.submitter_limits.items():
+        yield from (f"{amount} for {submitter}" for amount in _listed(stated(quota)))
     if team.budget:
         yield f"{team.budget.gpu_hours:g} GPU-hours a {team.budget.period}"
 

@@ -1,16 +1,13 @@
 """The fleet as the policy counts it: its size, its GPU models, and the pools that a job may use."""
 
-from collections import Counter, defaultdict
-from functools import cache, cached_property
+from collections import defaultdict
+from functools import cached_property
 from typing import NamedTuple
 
-from fabric_jobs.policy.permissions import closed_pools
-from fabric_jobs.policy.queue import Lane
+from fabric_jobs.capacity.terms import terms_of
+from fabric_jobs.policy.permissions import capacity_of, closed_pools
 from fabric_jobs.state import State
 from fabric_jobs.state.usage import Amounts
-from fabric_schemas.claim import WHOLE_GPU
-from fabric_schemas.node import Node
-from fabric_schemas.reasons.admission import CPU, GPU, MEMORY, gpus_of
 from fabric_schemas.spec import JobSpec
 
 
@@ -32,7 +29,6 @@ class Fleet:
         self._state = state
         self.config = state.config
         self.revision = state.ledger.revision
-        self.rank = cache(self.config.policy.rank_of)
         self._has_closed_pools = any(pool.on_demand or pool.work != "any" for pool in self.config.pools)
 
     def is_current(self) -> bool:
@@ -41,17 +37,12 @@ class Fleet:
     @cached_property
     def capacity(self) -> Amounts:
         """What guarantees are made from: nodes that are up, and growing pools at their maximum."""
-        supply, overflow = self._state.machines.supply, self._state.usage.overflow_pools
-        total: Counter[str] = Counter()
-        for shape, by_width in self._state.ledger.shelves.items():
-            if shape.node.pool not in overflow and shape.node.pool not in supply.growth:
-                total += _amounts_in(shape.node, sum(map(len, by_width.values())))
-        for pool in supply.growth.keys() - overflow:
-            largest: Counter[str] = Counter()
-            for node, count in supply.shapes(pool):
-                largest |= _amounts_in(node, count)
-            total += largest
-        return total
+        supply, shelves = self._state.machines.supply, self._state.ledger.shelves
+        up = ((shape.node, sum(map(len, by_width.values()))) for shape, by_width in shelves.items())
+        fixed = [(node, count) for node, count in up if node.pool not in supply.growth]
+        return capacity_of(
+            self.config, fixed + [each for pool in supply.growth for each in supply.shapes(pool)]
+        )
 
     @cached_property
     def nodes_by_product(self) -> dict[str, set[str]]:
@@ -80,15 +71,8 @@ class Fleet:
         on_demand = Route(tuple(pool for pool in usable if pool in overflow), overflow=True)
         return tuple(route for route in (ordinary, on_demand) if route.pools)
 
-    def suitable_pools(self, lane: Lane, route: Route) -> set[str]:
+    def suitable_pools(self, spec: JobSpec, route: Route) -> set[str]:
         """Those of the route with nodes that are up and of a shape that would do."""
-        terms = lane.terms
+        terms = terms_of(spec.claim)
         pools = {shape.node.pool for shape in self._state.ledger.shelves if not terms[shape].unmet}
         return pools & set(route.pools) if route.pools else pools
-
-
-def _amounts_in(node: Node, count: int) -> Counter[str]:
-    amounts = Counter({CPU: node.cpu_milli * count, MEMORY: node.memory_bytes * count})
-    for gpu in node.gpus:
-        amounts.update(dict.fromkeys((GPU, gpus_of(gpu.model)), WHOLE_GPU * count))
-    return amounts

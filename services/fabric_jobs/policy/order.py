@@ -1,162 +1,256 @@
-"""The order of the queue at one moment."""
+"""Who goes first, at one moment. Every order has the same bands, and its own way within one."""
 
-import heapq
-from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from functools import cache, cached_property
 from typing import NamedTuple
 
-from fabric_jobs.policy.queue import Lane, Line, Ticket, Urgency
+from fabric_jobs.policy.lanes import Lane, Line, Ticket, Urgency
 from fabric_jobs.policy.shares import Shares
-from fabric_jobs.policy.situation import Situation
-from fabric_jobs.state.fences import PROBE_TEAM
-from fabric_jobs.state.usage import load_of
-from fabric_schemas.units import DAY_MS
-
-MOST_SENIORITY_MS = DAY_MS
-"""Time past its turn counts for no more than this against other teams, so an old flood gains nothing."""
-MOST_GANG_SENIORITY_MS = 3 * DAY_MS
-FLOOD_JOBS = 50
-"""A team floods a class with more jobs than this that together need more than the fleet."""
-_FEW_GANGS = 8
-_TOP_RANK = 1001
-
-Band = tuple[bool, int, bool]
-"""Whether a job is beyond every guarantee, its class's rank negated, and whether it has slack."""
+from fabric_jobs.state.usage import Usage
+from fabric_schemas.claim import WHOLE_GPU
+from fabric_schemas.config.policy import OrderName, Policy
+from fabric_schemas.records import Job
+from fabric_schemas.units import DAY_MS, HOUR_MS, MINUTE_MS
 
 
-class Standing(NamedTuple):
-    """What all jobs of a lane have in common in the order. The lower goes first."""
+class Band(NamedTuple):
+    """The lower goes first."""
 
-    band: Band
-    overdue: bool
+    beyond_guarantee: bool
+    negated_rank: int
+    has_slack: bool
 
     @property
-    def rule(self) -> str:
-        beyond_guarantee, rank, has_slack = self.band
-        if not beyond_guarantee:
-            return "guarantee"
-        if not has_slack:
-            return "deadline"
-        if self.overdue:
-            return "overdue"
-        return "priority" if rank < 0 else "fair_share"
+    def urgency(self) -> tuple[int, bool]:
+        return self.negated_rank, self.has_slack
 
 
-Key = tuple[Band, float, tuple[int, int]]
-FIRST_IN_BAND = float("-inf")
-_OVERDUE_FIRST = -1e18
+Key = tuple[Band, float, float, int]
+"""A band, a score within it, what settles a tie, and a place in the lane."""
+
+
+_band = cache(Band)
+
+
+def doublings(amount: float, of: float) -> float:
+    return math.log2(amount / of) if amount > of else 0
 
 
 class Order:
-    def __init__(self, situation: Situation, joining: Ticket | None = None) -> None:
-        """`joining` is a job that is not in the queue, to be ranked as if it were."""
-        self._situation, self._queue, self._joining = situation, situation.queue, joining
-        self._standings: dict[Lane | Line, Standing] = {}
-        self._by_lane = bool(situation.entitlements.promised_resources)
-        """Without guarantees, a job's size has no part in its standing."""
-        self._is_contested = joining is not None or len({line.team for line in self._queue.lines}) > 1
+    """`fifo`: by arrival."""
 
-    @cached_property
-    def shares(self) -> Shares:
-        if self._joining is None:
-            return self._situation.shares
-        waiting = self._queue.load_milli.copy()
-        waiting[self._joining.job.team] += self._joining.lane.load_milli
-        return self._situation.shares_with(waiting)
+    name = "fifo"
+    """Of the rule that admits a job by its place in its band."""
 
-    def standing(self, ticket: Ticket) -> Standing:
-        like = ticket.lane if self._by_lane else ticket.lane.line
-        return self._standings.get(like) or self._standings.setdefault(like, self._judge(ticket))
+    def __init__(
+        self, usage: Usage, lines: Collection[Line], shares: Shares, is_owed: Callable[[Ticket], object]
+    ) -> None:
+        self._usage, self._policy, self._now_ms = usage, usage.policy, shares.now_ms
+        self._lines, self._shares, self._is_owed = lines, shares, is_owed
+        self._keys: dict[str, dict[Ticket, Key]] = defaultdict(dict)
+        """By team."""
+        self._expected_ms: dict[Lane, float] = {}
+
+    @staticmethod
+    def place_ms(job: Job, urgency: Urgency, policy: Policy) -> int:
+        """What orders the jobs of one lane."""
+        if urgency is Urgency.DEADLINE and job.spec.deadline_ms is not None:
+            return job.spec.deadline_ms - job.spec.timeout_ms
+        return job.submitted_ms
 
     def key(self, ticket: Ticket) -> Key:
-        band, overdue = self.standing(ticket)
-        if not band[2]:
-            return band, 0, ticket.place
-        if overdue:
-            return band, _OVERDUE_FIRST, ticket.place
-        early_ms = ticket.place[0] - self._situation.now_ms
-        if early_ms < 0:
-            most_ms = MOST_SENIORITY_MS if ticket.job.spec.replicas == 1 else MOST_GANG_SENIORITY_MS
-            early_ms = 0 if self.is_hogging(ticket) else max(early_ms, -most_ms)
-        setback_ms = self.shares.setback_ms(ticket.job.team, ticket.timeout_ms) if self._is_contested else 0
-        return band, early_ms + setback_ms, ticket.place
+        known = self._keys[ticket.lane.line.team]
+        return known.get(ticket) or known.setdefault(ticket, self._key(ticket))
 
-    def is_hogging(self, ticket: Ticket) -> bool:
-        """Its team has more than its share, so its age earns nothing. A few gangs keep their head start."""
-        if ticket.job.spec.replicas > 1 and len(ticket.lane.by_turn) <= _FEW_GANGS:
-            return False
-        return self._is_contested and self.shares.is_overfed(ticket.job.team)
+    def band(self, ticket: Ticket) -> Band:
+        return self.key(ticket)[0]
 
-    def count(self, team: str, load_milli: int) -> None:
-        """Take in that the team has just come to hold this much more."""
-        if "shares" in vars(self):
-            self.shares.count(team, load_milli)
-        self._standings = {
-            like: each for like, each in self._standings.items() if each.band[0] and not each.overdue
-        }
+    def expected_ms(self, lane: Lane) -> float:
+        if (known := self._expected_ms.get(lane)) is None:
+            known = self._expected_ms[lane] = self._usage.run_times.expected_ms(lane.kinds, self._now_ms)
+        return known
 
-    def tickets(self, team: str | None = None) -> Iterator[Ticket]:
-        lanes = (lane.by_turn for lane in self._queue.lanes() if team in (None, lane.line.team))
-        return heapq.merge(*lanes, key=self.key)
+    def reconsider(self, team: str) -> None:
+        """The team has just come to hold more."""
+        self._keys.pop(team, None)
+        self._shares.recount(team)
 
-    def _judge(self, ticket: Ticket) -> Standing:
-        situation, (team, priority, urgency) = self._situation, ticket.lane.line
-        if team == PROBE_TEAM:
-            return Standing((False, -_TOP_RANK, True), overdue=False)
-        overdue = (
-            urgency in (Urgency.OVERDUE, Urgency.STARVED)
-            and not self._floods(team, priority)
-            and not (self._is_contested and self.shares.has_had_enough_by_age(team))
+    def rule(self, ticket: Ticket) -> str:
+        """What puts the job where it is."""
+        band = self.band(ticket)
+        if not band.beyond_guarantee:
+            return "guarantee"
+        if self.is_first_by_age(ticket.lane.line):
+            return "overdue"
+        if not band.has_slack:
+            return "deadline"
+        return "priority" if band.negated_rank < 0 else self.name
+
+    def is_first_by_age(self, line: Line) -> bool:
+        return line.urgency is Urgency.STARVED and not self._shares.has_had_enough_by_age(line.team)
+
+    def keeps_reservation(self, ticket: Ticket) -> bool:
+        """Whether only a higher band can take it."""
+        return True
+
+    def setback(self, team: str) -> float:
+        """Fair share preempts only for a team with less of this."""
+        return 0
+
+    @cached_property
+    def greatest_setback(self) -> float:
+        return max(map(self.setback, self._usage.holders), default=0)
+
+    @property
+    def backfill_margin(self) -> float | None:
+        """None if only timeouts count."""
+        return None
+
+    def _key(self, ticket: Ticket) -> Key:
+        _, job_class, urgency = line = ticket.lane.line
+        beyond_guarantee = job_class.has_quota and not self._is_owed(ticket)
+        if urgency is Urgency.DEADLINE:
+            return _band(beyond_guarantee, -job_class.rank, False), 0, 0, ticket.place
+        if urgency is not Urgency.NONE and self.is_first_by_age(line):
+            return (
+                _band(beyond_guarantee, *self._band_by_age(line)),
+                self._score_by_age(ticket),
+                0,
+                ticket.place,
+            )
+        score, tie_break = self._score(ticket)
+        return _band(beyond_guarantee, -job_class.rank, True), score, tie_break, ticket.place
+
+    def _band_by_age(self, line: Line) -> tuple[int, bool]:
+        return self._first_band
+
+    @cached_property
+    def _first_band(self) -> tuple[int, bool]:
+        lines = (line for line in self._lines if line.job_class.has_quota)
+        bands = ((-line.job_class.rank, line.urgency is not Urgency.DEADLINE) for line in lines)
+        return min(bands, default=(0, True))
+
+    def _score(self, ticket: Ticket) -> tuple[float, float]:
+        return 0, 0
+
+    def _score_by_age(self, ticket: Ticket) -> float:
+        return -math.inf
+
+
+class FairShare(Order):
+    """The team that has had the least of its share, and in it the submitter who has; then by arrival."""
+
+    name = "fair_share"
+
+    def setback(self, team: str) -> float:
+        return self._shares.ratio(team)
+
+    def _score(self, ticket: Ticket) -> tuple[float, float]:
+        team = ticket.job.team
+        return self.setback(team), self._shares.submitter_ratio(team, ticket.job.submitter)
+
+
+class Learnt(Order):
+    """By turn: arrival, later for a long expected run or an excess of use, and earlier for a large size."""
+
+    name = "fair_share"
+
+    def keeps_reservation(self, ticket: Ticket) -> bool:
+        return self._score_by_age(ticket) <= 0
+
+    def setback(self, team: str) -> float:
+        return self._setback_ms(self._shares.ratio(team))
+
+    @property
+    def backfill_margin(self) -> float | None:
+        return self._policy.learnt.backfill_margin
+
+    def _score(self, ticket: Ticket) -> tuple[float, float]:
+        job, shares, settings = ticket.job, self._shares, self._policy.learnt
+        age_ms, setback_ms = self._now_ms - job.submitted_ms, self.setback(job.team)
+        if setback_ms and shares.is_flooding(job.team, settings.flood):
+            age_ms = min(age_ms, settings.flood_age_ms)
+        if (ratio := shares.submitter_ratio(job.team, job.submitter)) > 1:
+            age_ms, setback_ms = 0, setback_ms + self._setback_ms(ratio)
+        return self._handicap_ms(ticket.lane) + setback_ms - age_ms, 0
+
+    def _score_by_age(self, ticket: Ticket) -> float:
+        return ticket.job.submitted_ms + self._handicap_ms(ticket.lane) - self._now_ms
+
+    def _setback_ms(self, ratio: float) -> float:
+        settings = self._policy.learnt
+        return settings.setback_ms * min(1, (ratio - 1) / settings.tolerance) if ratio > 1 else 0
+
+    def _handicap_ms(self, lane: Lane) -> float:
+        settings = self._policy.learnt
+        return (
+            settings.handicap_ms * doublings(min(self.expected_ms(lane), settings.long_ms), settings.short_ms)
+            - settings.head_start_ms * doublings(lane.gpu_milli, WHOLE_GPU)
+            - settings.gang_head_start_ms * lane.is_gang
         )
-        rank = _TOP_RANK if overdue and urgency is Urgency.STARVED else situation.rank(priority)
-        return Standing((situation.owing(ticket) is None, -rank, urgency is not Urgency.DEADLINE), overdue)
-
-    def _floods(self, team: str, priority: str) -> bool:
-        queue, fleet_milli = self._queue, load_of(self._situation.fleet.capacity)
-        many = queue.class_jobs[team, priority] > FLOOD_JOBS
-        return many and queue.class_load_milli[team, priority] > fleet_milli
 
 
-class Walk:
-    """Tickets in order, where the walker says after each how its lane goes on."""
+class ByTimeout(Order):
+    """The order of release 0.1.0. Its numbers are fixed, so that a file tuned for it means what it did."""
 
-    def __init__(self, key: Callable[[Ticket], Key], lanes: list[Lane], also: Iterable[Ticket] = ()) -> None:
-        self._key = key
-        first = dict.fromkeys([*(lane.by_turn[0] for lane in lanes), *also])
-        self._heap = [(key(ticket), 0, ticket) for ticket in first]
-        heapq.heapify(self._heap)
-        self._rests: dict[Lane, Iterator[Ticket]] = {}
-        self._refused_ms: dict[Lane, int] = {}
-        self._queued = set(first)
-        self._served = 0
+    name = "fair_share"
+    SHORT_MS, MOST_DOUBLINGS, HEAD_START_MS = 15 * MINUTE_MS, 12, 2 * HOUR_MS
+    SETBACK_FOR_USE_MS, LEAST_USE = 3 * HOUR_MS, 0.01
+    SETBACK_FOR_EXCESS_MS, FULL_EXCESS = 2 * DAY_MS, 0.1
+    MOST_SENIORITY_MS, MOST_GANG_SENIORITY_MS = DAY_MS, 3 * DAY_MS
+    FLOOD_JOBS, FEW_GANGS, ABOVE_EVERY_RANK = 50, 8, 1001
 
-    def __iter__(self) -> Iterator[Ticket]:
-        heap = self._heap
-        while heap:
-            key, served, ticket = heapq.heappop(heap)
-            # What its team has been given since may have set it back.
-            if served != self._served and (fresh := self._key(ticket)) > key:
-                heapq.heappush(heap, (fresh, self._served, ticket))
-            else:
-                yield ticket
+    @staticmethod
+    def place_ms(job: Job, urgency: Urgency, policy: Policy) -> int:
+        if urgency is not Urgency.NONE:
+            return Order.place_ms(job, urgency, policy)
+        spec = job.spec
+        long = min(ByTimeout.MOST_DOUBLINGS, doublings(spec.timeout_ms, ByTimeout.SHORT_MS))
+        large = doublings(spec.claim.gpu_milli * spec.replicas, WHOLE_GPU)
+        handicap_ms = max(0, policy.handicap_ms * long - ByTimeout.HEAD_START_MS * large)
+        return job.submitted_ms + round(handicap_ms) - policy.gang_head_start_ms * (spec.replicas > 1)
 
-    def go_on(self, lane: Lane) -> None:
-        """After a ticket that got what it needs."""
-        self._served += 1
-        self._push_next(lane)
+    def is_first_by_age(self, line: Line) -> bool:
+        return (
+            line.urgency in (Urgency.OVERDUE, Urgency.STARVED)
+            and not self._shares.floods_class(line, self.FLOOD_JOBS)
+            and not self._shares.has_had_enough_by_age(line.team)
+        )
 
-    def _push_next(self, lane: Lane) -> None:
-        rest = self._rests.setdefault(lane, iter(lane.by_turn))
-        ticket = next((each for each in rest if each not in self._queued), None)
-        if ticket and (lane not in self._refused_ms or ticket.timeout_ms < self._refused_ms[lane]):
-            self._queued.add(ticket)
-            heapq.heappush(self._heap, (self._key(ticket), self._served, ticket))
+    def keeps_reservation(self, ticket: Ticket) -> bool:
+        return self._early_ms(ticket) <= 0 and not self._is_hogging(ticket)
 
-    def go_on_with_shorter(self, refused: Ticket) -> None:
-        """Only a shorter timeout can succeed where this ticket failed."""
-        lane, timeout_ms = refused.lane, refused.timeout_ms
-        if lane not in self._refused_ms:
-            self._rests[lane] = iter(lane.by_timeout)
-        self._refused_ms[lane] = min(timeout_ms, self._refused_ms.get(lane, timeout_ms))
-        if lane.by_timeout[0].timeout_ms < timeout_ms:
-            self._push_next(lane)
+    def setback(self, team: str, timeout_ms: int = 0) -> float:
+        shares = self._shares
+        excess = min(1, max(0, shares.ratio(team) - 1) / self.FULL_EXCESS)
+        if timeout_ms > self._policy.half_life_ms and shares.surplus_milli(team) >= 0:
+            excess = 1
+        use = math.log2(1 + shares.use_for_weight(team) / self.LEAST_USE)
+        return self.SETBACK_FOR_USE_MS * use + self.SETBACK_FOR_EXCESS_MS * excess
+
+    def _band_by_age(self, line: Line) -> tuple[int, bool]:
+        return -(self.ABOVE_EVERY_RANK if line.urgency is Urgency.STARVED else line.job_class.rank), True
+
+    def _score(self, ticket: Ticket) -> tuple[float, float]:
+        job, early_ms = ticket.job, self._early_ms(ticket)
+        if early_ms < 0:
+            most_ms = self.MOST_SENIORITY_MS if job.spec.replicas == 1 else self.MOST_GANG_SENIORITY_MS
+            early_ms = 0 if self._is_hogging(ticket) else max(early_ms, -most_ms)
+        return early_ms + self.setback(job.team, job.spec.timeout_ms) * self._shares.is_contested, 0
+
+    def _early_ms(self, ticket: Ticket) -> int:
+        return self.place_ms(ticket.job, ticket.lane.line.urgency, self._policy) - self._now_ms
+
+    def _is_hogging(self, ticket: Ticket) -> bool:
+        few_gangs = ticket.job.spec.replicas > 1 and len(ticket.lane.tickets) <= self.FEW_GANGS
+        return not few_gangs and self._shares.is_over(ticket.job.team)
+
+
+ORDERS: dict[OrderName, type[Order]] = {
+    "learnt": Learnt,
+    "fifo": Order,
+    "fair_share": FairShare,
+    "by_timeout": ByTimeout,
+}

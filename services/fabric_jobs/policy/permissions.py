@@ -1,45 +1,95 @@
-"""What the operator's file lets a team's job do at all, whatever is in use."""
+"""What a team's job could never do, however long it waited."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
 from difflib import get_close_matches
 
-from fabric_jobs.state.usage import Amounts, amount_of, amounts_for
+from fabric_jobs.capacity.fit import replicas_that_fit
+from fabric_jobs.capacity.node_state import NodeState
+from fabric_jobs.capacity.terms import terms_of
+from fabric_jobs.capacity.topology import most_per_node
+from fabric_jobs.policy.entitlements import GPU_HOUR, UNLISTED_TEAM, Entitlements, stated
+from fabric_jobs.state.usage import Amounts, Usage, amount_of, amounts_for
 from fabric_schemas.claim import WHOLE_GPU
 from fabric_schemas.config import Config
-from fabric_schemas.config.teams import Quota, Team
+from fabric_schemas.config.teams import Quota
+from fabric_schemas.node import Node
 from fabric_schemas.problems import Problem
-from fabric_schemas.reasons.admission import CPU, GPU, MEMORY, bare_amount, gpus_of, named_amount
+from fabric_schemas.reasons.admission import CPU, GPU, MEMORY, bare_amount, gpus_of, model_of, named_amount
 from fabric_schemas.spec import JobSpec
-from fabric_schemas.units import HOUR_MS, format_duration
-
-GPU_HOUR = WHOLE_GPU * HOUR_MS
-"""In the meter's unit."""
-UNLISTED_TEAM = Team()
+from fabric_schemas.units import format_duration
 
 
-def stated(quota: Quota) -> Amounts:
-    """The amounts that a quota names."""
-    plain = {GPU: quota.gpu_milli, CPU: quota.cpu_milli, MEMORY: quota.memory_bytes}
-    by_model = {gpus_of(model): milli for model, milli in quota.models.items()}
-    return {resource: amount for resource, amount in plain.items() if amount is not None} | by_model
+def never_allowed(config: Config, team: str, spec: JobSpec, submitter: str | None = None) -> list[Problem]:
+    """What the operator's file alone rules out. Of several GPU models, one that is allowed will do."""
+    least = amounts_for(spec)
+    choices = [_on_model(least, model, least[GPU]) for model in spec.claim.gpu_models] or [least]
+    excesses = (list(_excesses(config, team, submitter, spec, amounts)) for amounts in choices)
+    return [*_class_problems(config, spec), *min(excesses, key=len)]
 
 
-def never_allowed(config: Config, team: str, spec: JobSpec) -> list[Problem]:
-    """Every reason why no amount of waiting would let the team run this."""
-    entitled = config.teams.get(team, UNLISTED_TEAM)
-    problems = [*_class_problems(config, spec), *_over_limit("team", f"team {team}", entitled.limit, spec)]
-    if department := config.departments.get(entitled.department or ""):
-        problems += _over_limit("department", f"department {entitled.department}", department.limit, spec)
-    if cap := entitled.class_limits.get(spec.priority):
-        problems += _over_limit("class", f"at priority {spec.priority}, team {team}", cap, spec)
-    gpu_hours = amounts_for(spec)[GPU] * spec.timeout_ms / GPU_HOUR
-    if (budget := entitled.budget) and gpu_hours > budget.gpu_hours:
+class IdleFleet:
+    """The fleet at its best, with nothing running: each kind of node, and how many of it there could be."""
+
+    def __init__(self, config: Config, kinds: list[tuple[NodeState, int]]) -> None:
+        self._config, self._kinds = config, kinds
+        self._entitlements = Entitlements(config, Usage())
+        self._capacity = capacity_of(config, ((idle.node, count) for idle, count in kinds))
+        self._overflow = {pool.name for pool in config.pools if pool.on_demand}
+
+    def problems(
+        self, team: str, submitter: str | None, spec: JobSpec, pools: Collection[str]
+    ) -> list[Problem]:
+        """Why quotas would keep the job off the nodes that could hold it, if they would."""
+        room, refusals = 0, []
+        for idle, count in self._kinds if self._entitlements.bind else ():
+            terms = terms_of(spec.claim)[idle.shape]
+            if terms.unmet or (pools and idle.node.pool not in pools):
+                continue
+            amounts = asked = amounts_for(spec)
+            if terms.cards:
+                amounts = _on_model(
+                    asked, idle.node.gpus[min(terms.grants)].model, terms.least_milli * spec.replicas
+                )
+            note = " once its slices are rounded up" if amounts[GPU] > asked[GPU] else ""
+            found = [*_excesses(self._config, team, submitter, spec, amounts, note)]
+            if idle.node.pool not in self._overflow:
+                found += self._promised_to_others(team, spec, amounts, note)
+            if found:
+                refusals.append(found)
+            else:
+                unpinned = spec.claim.model_copy(update={"node_labels": ()})
+                room += count * replicas_that_fit(unpinned, idle, most_per_node(spec))
+        return min(refusals, key=len, default=[]) if room < spec.replicas else []
+
+    def _promised_to_others(self, team: str, spec: JobSpec, amounts: Amounts, note: str) -> Iterator[Problem]:
+        lends = bool(self._config.policy.max_preemptions)
+        if (spec.preemptible and lends) or not (
+            lack := self._entitlements.over_promises(team, amounts, self._capacity)
+        ):
+            return
+        needed = amount_of(amounts, lack.resource)
+        most = bare_amount(lack.resource, needed - lack.amount)
         message = (
-            f"the job may take {gpu_hours:g} GPU-hours, and team {team} has {budget.gpu_hours:g} a "
-            f"{budget.period}: shorten its timeout, or ask the operator for a larger budget"
+            f"the job needs {named_amount(lack.resource, needed)}{note}, and all but {most} of the fleet is "
+            f"guaranteed to other teams: {'make it preemptible, ' if lends else ''}ask for at most {most}, "
+            f"or ask the operator for a larger guarantee for team {team}"
         )
-        problems.append(Problem(code="over_budget", message=message))
-    return problems
+        yield Problem(code="promised_to_others", message=message)
+
+
+def capacity_of(config: Config, kinds: Iterable[tuple[Node, int]]) -> Amounts:
+    """What guarantees are made from. A growing pool counts at its maximum, and overflow not at all."""
+    pools = {pool.name: pool for pool in config.pools}
+    by_pool: dict[str, Counter[str]] = {}
+    for node, count in kinds:
+        amounts = Counter({CPU: node.cpu_milli * count, MEMORY: node.memory_bytes * count})
+        for gpu in node.gpus:
+            amounts.update(dict.fromkeys((GPU, gpus_of(gpu.model)), WHOLE_GPU * count))
+        pool, so_far = pools.get(node.pool), by_pool.get(node.pool, Counter())
+        if not (pool and pool.on_demand):
+            by_pool[node.pool] = so_far | amounts if pool and pool.grow else so_far + amounts
+    return sum(by_pool.values(), Counter())
 
 
 def closed_pools(config: Config, team: str, spec: JobSpec) -> dict[str, str]:
@@ -68,25 +118,34 @@ def _class_problems(config: Config, spec: JobSpec) -> Iterator[Problem]:
         yield Problem(code="class_timeout", message=message)
 
 
-def _over_limit(kind: str, holder: str, limit: Quota, spec: JobSpec) -> Iterator[Problem]:
-    limits = stated(limit)
-    # A job that takes any of several models is refused only if each of them is.
-    choices = [
-        amounts_for(spec.model_copy(update={"claim": spec.claim.model_copy(update={"gpu_models": (model,)})}))
-        for model in spec.claim.gpu_models
-        if limit.models
-    ] or [amounts_for(spec)]
-    excesses = [
-        [
-            (resource, most, needed)
-            for resource, most in limits.items()
-            if (needed := amount_of(each, resource)) > most
-        ]
-        for each in choices
+def _on_model(amounts: Amounts, model: str, gpu_milli: int) -> Amounts:
+    plain = {resource: amount for resource, amount in amounts.items() if not model_of(resource)}
+    return plain | {GPU: gpu_milli, gpus_of(model): gpu_milli}
+
+
+def _excesses(
+    config: Config, team: str, submitter: str | None, spec: JobSpec, amounts: Amounts, note: str = ""
+) -> Iterator[Problem]:
+    entitled = config.teams.get(team, UNLISTED_TEAM)
+    department = config.departments.get(entitled.department or "")
+    limits: list[tuple[str, str, Quota | None]] = [
+        ("team", f"team {team}", entitled.limit),
+        ("department", f"department {entitled.department}", department.limit if department else None),
+        ("class", f"at priority {spec.priority}, team {team}", entitled.class_limits.get(spec.priority)),
+        ("submitter", f"in team {team}, its submitter", entitled.limit_of(submitter)),
     ]
-    for resource, most, needed in min(excesses, key=len):
+    for kind, holder, limit in limits:
+        for resource, most in stated(limit).items() if limit else ():
+            if (needed := amount_of(amounts, resource)) > most:
+                message = (
+                    f"the job needs {named_amount(resource, needed)}{note}, and {holder} has a limit of "
+                    f"{bare_amount(resource, most)}: ask for less, or ask the operator to raise it"
+                )
+                yield Problem(code=f"over_{kind}_limit", message=message)
+    gpu_hours = amounts[GPU] * spec.timeout_ms / GPU_HOUR
+    if (budget := entitled.budget) and gpu_hours > budget.gpu_hours:
         message = (
-            f"the job needs {named_amount(resource, needed)}, and {holder} has a limit of "
-            f"{bare_amount(resource, most)}: ask for less, or ask the operator to raise it"
+            f"the job may take {gpu_hours:g} GPU-hours{note}, and team {team} has {budget.gpu_hours:g} a "
+            f"{budget.period}: shorten its timeout, or ask the operator for a larger budget"
         )
-        yield Problem(code=f"over_{kind}_limit", message=message)
+        yield Problem(code="over_budget", message=message)

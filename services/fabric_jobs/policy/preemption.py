@@ -1,38 +1,24 @@
 """Preemption that pays: only for a proven placement, and of the runs that lose the least work."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 from fabric_jobs.capacity.fit import replicas_that_fit, unmet_labels
 from fabric_jobs.capacity.node_state import NodeState
 from fabric_jobs.capacity.terms import terms_of
 from fabric_jobs.capacity.topology import most_per_node
+from fabric_jobs.policy import gates
 from fabric_jobs.policy.backfill import Barred
+from fabric_jobs.policy.context import Room, SchedulingContext
+from fabric_jobs.policy.entitlements import Account
 from fabric_jobs.policy.fleet import Route
-from fabric_jobs.policy.queue import Ticket
-from fabric_jobs.policy.situation import Room, Situation
-from fabric_jobs.state.usage import Holding, amount_of, amounts_for, load_of, waiting_since_ms
-from fabric_schemas.claim import Slot
+from fabric_jobs.policy.lanes import Ticket
+from fabric_jobs.policy.victims import Victim, shelters
+from fabric_jobs.state.usage import amount_of, amounts_for, load_of, waiting_since_ms
 from fabric_schemas.reasons.admission import PreemptionRule
-from fabric_schemas.records import Job, Stage
-from fabric_schemas.units import MINUTE_MS
-
-RESTART_COST_MS = MINUTE_MS
-"""Counted for each victim on top of its lost work, so that fewer are better."""
-LONGER_BY = 4
-"""Fair share displaces only a run that has this many times the waiting job's timeout still to go."""
-EARNED_BY_WAITING = 0.1
-"""Nor one that has yet to run for this part of the time that its job has waited."""
-
-
-class Victim(NamedTuple):
-    cost: int
-    """Thousandths of a GPU times milliseconds. Zero for a run that is stopping anyway."""
-    job: str
-    holding: Holding
-    slots: tuple[Slot, ...]
-    rule: PreemptionRule
 
 
 class Clearing(NamedTuple):
@@ -40,178 +26,155 @@ class Clearing(NamedTuple):
     victims: list[Victim]
 
 
-def lost_work_ms(job: Job, now_ms: int) -> int:
-    """Since its last checkpoint, if it says how often it writes one."""
-    ran_ms = max(0, now_ms - (job.run.started_ms if job.run.started_ms is not None else now_ms))
-    return ran_ms % job.spec.checkpoint_interval_ms if job.spec.checkpoint_interval_ms else ran_ms
+def could_preempt(context: SchedulingContext, ticket: Ticket) -> bool:
+    """A quick look, which errs on the side of yes."""
+    job_class = ticket.lane.line.job_class
+    if not context.state.usage.preemptible or not job_class.preempts:
+        return False
+    lowest = context.preemptible.lowest_rank
+    return (
+        lowest < job_class.rank
+        or context.owing(ticket) is not None
+        or (lowest == job_class.rank and _is_below_share(context, ticket))
+    )
+
+
+def _is_below_share(context: SchedulingContext, ticket: Ticket) -> bool:
+    if context.policy.rebalance_ms is None or len(context.state.config.teams) == 1:
+        return False
+    team, order = ticket.job.team, context.order
+    return order.setback(team) < order.greatest_setback and context.shares.is_under(team, ticket.load_milli)
 
 
 class Preemptor:
     """What one waiting job could take from runs."""
 
-    def __init__(self, situation: Situation, ticket: Ticket, route: Route) -> None:
-        self._situation, self._ticket, self._route = situation, ticket, route
-        self._state, self._job = situation.state, ticket.job
-        self._owing = situation.owing(ticket)
+    def __init__(self, context: SchedulingContext, ticket: Ticket, route: Route) -> None:
+        self._context, self._ticket, self._route = context, ticket, route
+        self._state, self._job, self._policy = context.state, ticket.job, context.policy
+        self._owing, self._rank = context.owing(ticket), ticket.lane.line.job_class.rank
         self.ripens_ms: int | None = None
-        """When the next run that it could take will have had its minimum run time."""
-        self.candidates = self._exposed(self._within_surplus(sorted(self._outranked())))
+        """When time alone will next give it another run to take."""
 
     def clearing(self) -> Clearing | None:
-        if not any(victim.cost for victim in self.candidates):
-            return None
-        with self._situation.trial.aside():
-            for_quota = self._free_quota()
-            if for_quota is None:
+        with self._context.undo_log.aside():
+            if (for_quota := self._free_quota()) is None or (found := self._free_room(for_quota)) is None:
                 return None
-            taken = {victim.job for victim in for_quota}
-            found = self._free_room([victim for victim in self.candidates if victim.job not in taken])
-            if found is None:
-                return None
-            room, for_room = found
-            victims = self._needed([*for_quota, *for_room], room)
-            if self._situation.shortfall_in(self._job, room) or self._reclaims_too_much(room, victims):
+            room, victims = found[0], self._needed(found[1], found[0])
+            if gates.shortfall_in(self._context, self._ticket, room) or self._reclaims_too_much(
+                room, victims
+            ):
                 return None
             return Clearing(room, victims) if any(victim.cost for victim in victims) else None
 
-    def _reclaims_too_much(self, room: Room, victims: list[Victim]) -> bool:
-        """Slices that are given whole GPUs can pass the guarantee, and would be reclaimed in their turn."""
-        situation, rank = self._situation, self._situation.rank(self._job.priority)
-        if all(each.rule != "reclaim" or situation.rank(each.holding.priority) < rank for each in victims):
-            return False
-        amounts = amounts_for(self._job.spec, self._state.ledger, room.slots)
-        return situation.entitlements.owing(self._job.team, amounts) is None
-
     def in_the_way(self) -> list[str]:
         """The runs that it may not displace, on the node with victims where they hold the least."""
-        exposed, holdings = {victim.job for victim in self.candidates}, self._state.usage.holdings
-        nodes = (self._state.ledger.nodes[name] for name in self._by_node(self.candidates, ()))
-        fixed = (sorted(node.holders.keys() - exposed) for node in nodes)
-        return min(
-            filter(None, fixed),
-            key=lambda jobs: sum(load_of(holdings[job].amounts) for job in jobs),
-            default=[],
+        candidates, holdings = list(self._candidates(None)), self._state.usage.holdings
+        exposed = {victim.job for victim in candidates}
+        nodes = (self._state.ledger.nodes[name] for name in self._by_node(candidates, ()))
+        fixed = filter(None, (sorted(node.holders.keys() - exposed) for node in nodes))
+        return min(fixed, key=lambda jobs: sum(load_of(holdings[job].amounts) for job in jobs), default=[])
+
+    def _reclaims_too_much(self, room: Room, victims: list[Victim]) -> bool:
+        """Slices that are given whole GPUs can pass the guarantee, and would be reclaimed in their turn."""
+        ranks = (self._policy.rank_of(each.holding.priority) for each in victims if each.rule == "reclaim")
+        if all(rank < self._rank for rank in ranks):
+            return False
+        amounts = amounts_for(self._job.spec, self._state.ledger, room.slots)
+        return self._context.entitlements.owing(self._job.team, amounts) is None
+
+    def _candidates(self, within: Account | None) -> Iterator[Victim]:
+        """Cheapest first, for as long as each team is left its guarantee and, for fair share, its share."""
+        context, team = self._context, self._job.team
+        rebalances = within is None and self._may_rebalance
+        given_up: dict[Account, Counter[str]] = defaultdict(Counter)
+        rebalanced_milli: Counter[str] = Counter()
+        below_rank = math.inf if self._owing else self._rank + rebalances
+        if context.preemptible.lowest_rank >= below_rank:
+            return
+        for victim in context.preemptible.open_to(team, below_rank, within):
+            holding = victim.holding
+            if victim.job not in self._state.usage.holdings or not (rule := self._ground(victim, rebalances)):
+                continue
+            apart = [each for each in context.entitlements.accounts(holding.team) if team not in each.teams]
+            if any(shelters(each, holding, given_up[each]) for each in apart if each.guaranteed):
+                continue
+            if rule == "rebalance":
+                taken_milli = rebalanced_milli[holding.team] + load_of(holding.amounts)
+                if taken_milli > context.shares.surplus_milli(holding.team):
+                    continue
+                rebalanced_milli[holding.team] = taken_milli
+            for each in apart:
+                given_up[each].update({name: amount_of(holding.amounts, name) for name in each.guaranteed})
+            yield victim._replace(
+                rule=rule, cost=0 if victim.job in context.preemptible.stopping else victim.cost
+            )
+
+    def _ground(self, victim: Victim, rebalances: bool) -> PreemptionRule | None:
+        policy, other = self._policy, self._state.jobs[victim.job]
+        rank, least_run_ms = policy.rank_of(victim.holding.priority), policy.min_run_ms
+        rule: PreemptionRule
+        if self._owing and other.team not in self._owing.teams:
+            rule = "reclaim"
+        elif rank < self._rank:
+            rule = "priority"
+        elif rank == self._rank and rebalances and self._rebalancing_pays(victim):
+            rule, waited_ms = "rebalance", other.run.placed_ms - waiting_since_ms(other)
+            least_run_ms = max(least_run_ms, round(policy.rebalance_earned * waited_ms))
+        else:
+            return None
+        return rule if self._has_come(other.run.placed_ms + least_run_ms) else None
+
+    def _has_come(self, time_ms: int) -> bool:
+        if time_ms > self._context.now_ms:
+            self.ripens_ms = min(time_ms, self.ripens_ms or time_ms)
+        return time_ms <= self._context.now_ms
+
+    @cached_property
+    def _may_rebalance(self) -> bool:
+        ripe_ms = waiting_since_ms(self._job) + (self._policy.rebalance_ms or 0)
+        return _is_below_share(self._context, self._ticket) and self._has_come(ripe_ms)
+
+    def _rebalancing_pays(self, victim: Victim) -> bool:
+        now_ms, setback, holding = self._context.now_ms, self._context.order.setback, victim.holding
+        return (
+            holding.ends_ms - now_ms >= self._policy.rebalance_longer_by * self._job.spec.timeout_ms
+            and victim.lost_ms <= now_ms - waiting_since_ms(self._job)
+            # A team that the order favours would only take the room back.
+            and setback(holding.team) > setback(self._job.team)
         )
 
-    def _outranked(self) -> Iterable[Victim]:
-        situation, job, state = self._situation, self._job, self._state
-        for holding, rule in self._grounds():
-            other = state.jobs[holding.job]
-            if other.stage is not Stage.PLACED or (other.run.guaranteed and other.team != job.team):
-                continue
-            ripe_ms = other.run.placed_ms + situation.policy.min_run_ms
-            if rule == "rebalance":
-                waited_ms = other.run.placed_ms - waiting_since_ms(other)
-                ripe_ms = max(ripe_ms, other.run.placed_ms + round(EARNED_BY_WAITING * waited_ms))
-            if ripe_ms > situation.now_ms:
-                self.ripens_ms = min(ripe_ms, self.ripens_ms or ripe_ms)
-                continue
-            lost_ms = lost_work_ms(other, situation.now_ms) + RESTART_COST_MS
-            if rule == "rebalance" and lost_ms > situation.now_ms - waiting_since_ms(job):
-                continue
-            cost = (
-                0
-                if other.run.stop or other.id in situation.stopping
-                else lost_ms * max(1, load_of(holding.amounts))
-            )
-            yield Victim(cost, other.id, holding, other.run.slots, rule)
-
-    def _grounds(self) -> Iterable[tuple[Holding, PreemptionRule]]:
-        situation, owing = self._situation, self._owing
-        rank, above_share = situation.rank(self._job.priority), self._teams_above_share()
-        outranks = owing is not None or situation.lowest_preemptible_rank < rank
-        if not above_share and not outranks:
-            return
-        long_ms = situation.now_ms + LONGER_BY * self._job.spec.timeout_ms
-        for holding in self._state.usage.preemptible.values():
-            may_yield = holding.team in above_share and holding.ends_ms >= long_ms
-            if not outranks and not may_yield:
-                continue
-            if owing is not None and holding.team not in owing.teams:
-                yield holding, "reclaim"
-            elif (theirs := situation.rank(holding.priority)) < rank:
-                yield holding, "priority"
-            elif theirs == rank and may_yield:
-                yield holding, "rebalance"
-
-    def _teams_above_share(self) -> set[str]:
-        """Those above their fair share, if the job may take from them yet."""
-        situation = self._situation
-        if not situation.is_below_share(self._ticket):
-            return set()
-        ripe_ms = waiting_since_ms(self._job) + (situation.policy.rebalance_ms or 0)
-        if ripe_ms > situation.now_ms:
-            self.ripens_ms = ripe_ms
-            return set()
-        # One that the order favours would only take the room back.
-        shares, own_ms = situation.shares, situation.shares.setback_ms(self._job.team)
-        teams = self._state.usage.teams
-        return {team for team in teams if shares.surplus_milli(team) > 0 and shares.setback_ms(team) > own_ms}
-
-    def _within_surplus(self, victims: list[Victim]) -> list[Victim]:
-        """Fair share leaves each team at least its own."""
-        taken: Counter[str] = Counter()
-        kept = []
-        for victim in victims:
-            if victim.rule == "rebalance":
-                team, load_milli = victim.holding.team, load_of(victim.holding.amounts)
-                if taken[team] + load_milli > self._situation.shares.surplus_milli(team):
-                    continue
-                taken[team] += load_milli
-            kept.append(victim)
-        return kept
-
-    def _exposed(self, victims: list[Victim]) -> list[Victim]:
-        """Another team's runs are taken, cheapest first, only while it holds more than its guarantee."""
-        entitlements, exposed = self._situation.entitlements, []
-        if not entitlements.promised_resources:
-            return victims
-        given_up: Counter[tuple[tuple[str, ...], str]] = Counter()
-        for victim in victims:
-            allowed, amounts = True, dict[tuple[tuple[str, ...], str], int]()
-            for account in entitlements.accounts_apart(victim.holding.team, self._job.team):
-                own = {
-                    name: amount
-                    for name in account.guaranteed
-                    if (amount := amount_of(victim.holding.amounts, name))
-                }
-                allowed &= not entitlements.shelters(
-                    account, victim.holding.amounts, {name: given_up[account.teams, name] for name in own}
-                )
-                amounts |= {(account.teams, name): amount for name, amount in own.items()}
-            if allowed:
-                given_up.update(amounts)
-                exposed.append(victim)
-        return exposed
-
     def _free_quota(self) -> list[Victim] | None:
-        situation, victims = self._situation, []
-        left = [victim for victim in self.candidates if victim.rule == "priority"]
-        while shortfall := situation.shortfall(self._ticket, self._route):
-            helps = (
-                victim
-                for victim in left
-                if shortfall.counts(victim.holding) and amount_of(victim.holding.amounts, shortfall.resource)
-            )
-            if (victim := next(helps, None)) is None:
+        context, team, victims = self._context, self._job.team, list[Victim]()
+        while lack := gates.shortfall(context, self._ticket, self._route):
+            lacking, before = lack.amount, len(victims)
+            for victim in self._candidates(context.entitlements.chains[team][-1]):
+                if context.entitlements.counts_in(lack.scope, lack.resource, team, victim.holding):
+                    victims.append(victim)
+                    if (lacking := lacking - amount_of(victim.holding.amounts, lack.resource)) <= 0:
+                        break
+            else:
                 return None
-            left.remove(victim)
-            victims.append(victim)
-            situation.trial.release(victim.job)
+            for victim in victims[before:]:
+                context.undo_log.release(victim.job)
         return victims
 
-    def _free_room(self, candidates: list[Victim]) -> tuple[Room, list[Victim]] | None:
+    def _free_room(self, for_quota: list[Victim]) -> tuple[Room, list[Victim]] | None:
         """Clear room for one more replica on each node, the cheapest node first, until the job fits."""
-        situation, spec, ledger = self._situation, self._job.spec, self._state.ledger
-        reserved = {
-            name
-            for name, booking in situation.calendar.bookings.items()
-            if situation.now_ms + spec.timeout_ms > booking.start_ms
-        }
-        owed_only = any(victim.rule == "reclaim" for victim in candidates)
-        barred = Barred(situation.off_limits(self._ticket, self._route, owed_only=owed_only), reserved)
-        by_node, gone = self._by_node(candidates, barred), dict[str, Victim]()
-        room = situation.search(self._job, self._route, barred)
+        context, ledger = self._context, self._state.ledger
+        ends_ms, bookings = context.now_ms + self._job.spec.timeout_ms, context.calendar.bookings
+        reserved = {name for name, booking in bookings.items() if ends_ms > booking.start_ms}
+        gone = {victim.job: victim for victim in for_quota}
+
+        def barred_for(victims: list[Victim]) -> Barred:
+            owed_only = any(victim.rule == "reclaim" for victim in victims)
+            return Barred(gates.off_limits(context, self._ticket, self._route, owed_only=owed_only), reserved)
+
+        if for_quota and (room := context.search(self._job, self._route, barred_for(for_quota))):
+            return room, for_quota
+        candidates, room = list(self._candidates(None)), None
+        barred = barred_for(for_quota + candidates)
+        by_node = self._by_node(candidates, barred)
         while room is None:
             sets = (
                 self._cheapest_on(ledger.nodes[name], [each for each in victims if each.job not in gone])
@@ -223,8 +186,8 @@ class Preemptor:
             for victims in options:
                 for victim in victims:
                     gone[victim.job] = victim
-                    situation.trial.release(victim.job)
-                if room := situation.search(self._job, self._route, barred):
+                    context.undo_log.release(victim.job)
+                if room := context.search(self._job, self._route, barred):
                     break
         return room, list(gone.values())
 
@@ -240,7 +203,7 @@ class Preemptor:
             if (node := nodes.get(name))
             and node.open
             and name not in barred
-            and not node.refusal(self._job.spec, self._job.id, self._situation.now_ms)
+            and not node.refusal(self._job.spec, self._job.id, self._context.now_ms)
             and (not pools or node.node.pool in pools)
             and not terms[node.shape].unmet
             and not unmet_labels(claim, node)
@@ -281,13 +244,13 @@ class Preemptor:
 
     def _needed(self, victims: list[Victim], room: Room) -> list[Victim]:
         """Spare each, the dearest first, that the room and the quota can do without."""
-        situation, job, needed = self._situation, self._job, []
+        context, job, needed = self._context, self._job, []
         for victim in sorted(victims, reverse=True):
-            situation.trial.hold(victim.holding, self._state.jobs[victim.job].spec.claim, victim.slots)
-            if situation.shortfall_in(job, room) or not self._state.ledger.are_free(
+            context.undo_log.hold(victim.holding, self._state.jobs[victim.job].spec.claim, victim.slots)
+            if gates.shortfall_in(context, self._ticket, room) or not self._state.ledger.are_free(
                 job.id, job.spec.claim, room.slots
             ):
-                situation.trial.release(victim.job)
+                context.undo_log.release(victim.job)
                 needed.append(victim)
         return needed
 

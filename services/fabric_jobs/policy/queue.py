@@ -1,32 +1,23 @@
-"""The waiting jobs, in lanes of like jobs, so that a decision looks at the head of each and no deeper."""
+"""The index of the waiting jobs."""
 
-import math
-from bisect import bisect_left, insort
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
-from enum import IntEnum
-from operator import attrgetter
-from typing import NamedTuple
+from functools import lru_cache
 
-from fabric_jobs.capacity.terms import terms_of
+from fabric_jobs.policy.lanes import JobClass, Lane, Line, Ticket, Urgency, resized, size_of
+from fabric_jobs.policy.order import ORDERS
 from fabric_jobs.state import State
+from fabric_jobs.state.fences import PROBE_TEAM
+from fabric_jobs.state.run_times import kinds_of
 from fabric_jobs.state.timers import Timers
 from fabric_jobs.state.usage import amounts_for, load_of, waiting_since_ms
-from fabric_schemas.claim import WHOLE_GPU
 from fabric_schemas.config.policy import Policy
 from fabric_schemas.events import Entry, JobEvent, jobs, runs
 from fabric_schemas.events.control import ConfigApplied
 from fabric_schemas.records import Job, Stage
-from fabric_schemas.spec import JobSpec
-from fabric_schemas.units import HOUR_MS, MINUTE_MS
 
-SHORT_MS = 15 * MINUTE_MS
-"""A timeout up to this carries no handicap."""
-MOST_DOUBLINGS = 12
-HEAD_START_PER_DOUBLING_MS = 2 * HOUR_MS
-"""Of a job's GPUs."""
-
+SYSTEM = JobClass("system", rank=1001, preempts=False, has_quota=False)
+"""Of Fabric's own jobs. They have no quota, or a fleet that is all promised could never be probed."""
 WAITING = (Stage.QUEUED, Stage.NEEDS_MACHINES)
 REFILING_EVENTS = frozenset(
     {
@@ -35,58 +26,13 @@ REFILING_EVENTS = frozenset(
         *(jobs.Published, jobs.PublicationAbandoned),
     }
 )
+_MOST_LANES_BY_NAME = 32
+"""In a line with more lanes, further names are not told apart, so that naming cannot slow the queue."""
+_SEQUENCE_BITS = 48
 
 
-class Urgency(IntEnum):
-    DEADLINE = 0
-    STARVED = 1
-    OVERDUE = 2
-    NONE = 3
-
-
-class Line(NamedTuple):
-    team: str
-    priority: str
-    urgency: Urgency
-
-
-@dataclass(slots=True, eq=False)
-class Ticket:
-    job: Job
-    lane: "Lane"
-    place: tuple[int, int]
-    """Its turn, and its sequence to settle ties."""
-    timeout_ms: int
-
-
-_PLACE, _BREVITY = attrgetter("place"), attrgetter("timeout_ms", "place")
-
-
-class Lane:
-    """Jobs that differ in nothing that admission looks at but their turn and their timeout."""
-
-    __slots__ = ("amounts", "by_timeout", "by_turn", "key", "least_milli", "line", "load_milli", "terms")
-
-    def __init__(self, line: Line, key: Hashable, spec: JobSpec) -> None:
-        self.line, self.key = line, key
-        self.by_turn: list[Ticket] = []
-        self.by_timeout: list[Ticket] = []
-        self.amounts = amounts_for(spec)
-        self.load_milli = load_of(self.amounts)
-        claim = spec.claim
-        self.terms = terms_of(claim)
-        self.least_milli = 1 if claim.is_slice or claim.mig_profile else claim.gpu_milli
-        """No node with less GPU than this in one piece has room."""
-
-
-def turn_of(job: Job, policy: Policy) -> int:
-    """Its arrival, later for a long timeout and earlier for a large size."""
-    spec = job.spec
-    doublings = min(MOST_DOUBLINGS, math.log2(max(1, spec.timeout_ms / SHORT_MS)))
-    size = math.log2(max(1, spec.claim.gpu_milli * spec.replicas / WHOLE_GPU))
-    # Size only makes up for a handicap, so among short jobs of one team the first to come goes first.
-    handicap_ms = max(0, policy.handicap_ms * doublings - HEAD_START_PER_DOUBLING_MS * size)
-    return job.submitted_ms + round(handicap_ms) - (policy.gang_head_start_ms if spec.replicas > 1 else 0)
+def class_of(job: Job, policy: Policy) -> JobClass:
+    return SYSTEM if job.team == PROBE_TEAM else JobClass(job.priority, policy.rank_of(job.priority))
 
 
 def may_be_preempted(job: Job, policy: Policy) -> bool:
@@ -100,8 +46,14 @@ def gives_up_ms(job: Job) -> int | None:
     return job.submitted_ms + job.spec.max_wait_ms
 
 
+@lru_cache(maxsize=4096)
+def _token(_: Hashable) -> object:
+    """Stands for a value, and is quicker to hash."""
+    return object()
+
+
 class Queue:
-    """An index of the state. A job that is held, backing off or waiting for another is in no lane."""
+    """A job that is held, backing off or waiting for another is in no lane."""
 
     def __init__(self, state: State) -> None:
         self._state = state
@@ -112,9 +64,11 @@ class Queue:
         self.lines: dict[Line, dict[Hashable, Lane]] = {}
         self.load_milli: Counter[str] = Counter()
         """By team."""
+        self.submitters: dict[str, Counter[str | None]] = defaultdict(Counter)
+        """By team, how many jobs each has waiting."""
         self.class_load_milli: Counter[tuple[str, str]] = Counter()
         self.class_jobs: Counter[tuple[str, str]] = Counter()
-        """Both by team and priority."""
+        """Both by team and class."""
         self.timers = Timers()
         self._dependants: dict[str, dict[str, None]] = {}
         for stage in WAITING:
@@ -125,9 +79,9 @@ class Queue:
         return (lane for lanes in self.lines.values() for lane in lanes.values())
 
     def observe(self, entry: Entry) -> list[Job]:
-        """Follow an entry, and give the jobs whose standing it may have changed."""
+        """Follow an entry, and give the jobs that it may have moved."""
         event, state = entry.event, self._state
-        if isinstance(event, ConfigApplied):
+        if type(event) is ConfigApplied:
             self._build(entry.time_ms)
             return list(state.in_stage[Stage.QUEUED].values())
         if type(event) not in REFILING_EVENTS or not isinstance(event, JobEvent):
@@ -141,7 +95,7 @@ class Queue:
         return moved
 
     def advance(self, now_ms: int) -> list[Job]:
-        """Move the jobs whose standing has changed with time, and give them."""
+        """Move the jobs whose urgency has changed with time, and give them."""
         moved = [self._state.jobs[job] for job in self.timers.pop_due(now_ms)]
         for job in moved:
             self._file(job, now_ms)
@@ -153,16 +107,22 @@ class Queue:
 
     def ticket_for(self, job: Job, now_ms: int) -> Ticket:
         """Where the job would stand. It is not filed."""
-        return self._ticket(job, *self._standing(job, now_ms)[:2])
+        return self._ticket(job, self._urgency(job, now_ms)[0])
 
-    def _ticket(self, job: Job, urgency: Urgency, turn_ms: int) -> Ticket:
-        spec, line = job.spec, Line(job.team, job.priority, urgency)
+    def _ticket(self, job: Job, urgency: Urgency) -> Ticket:
+        spec, policy = job.spec, self._state.config.policy
+        line, kinds = Line(job.team, class_of(job, policy), urgency), kinds_of(job)
+        lanes = self.lines.get(line, {})
+        shape = resized(spec.claim, 0, 0, 0), spec.replicas, spec.topology, spec.pools, spec.preemptible
         # Machines are bought for one job, so each job that waits for some sees another fleet.
         own = job.id if job.stage is Stage.NEEDS_MACHINES else None
-        yields = spec.preemptible, may_be_preempted(job, self._state.config.policy)
-        key = spec.claim, spec.replicas, spec.topology, spec.pools, yields, own
-        lane = self.lines.get(line, {}).get(key) or Lane(line, key, spec)
-        return Ticket(job, lane, (turn_ms, job.sequence), spec.timeout_ms)
+        traits = shape, may_be_preempted(job, policy), own
+        if len(lanes) >= _MOST_LANES_BY_NAME and (kinds, traits) not in lanes:
+            kinds = kinds_of(job, by_name=False)
+        lane = lanes.get((kinds, traits)) or Lane(line, (kinds, traits), _token(shape), kinds, spec)
+        place_ms = ORDERS[policy.order_in_force].place_ms(job, urgency, policy)
+        size = lane.first_size if (size := size_of(spec)) == lane.first_size else size
+        return Ticket(job, lane, (place_ms << _SEQUENCE_BITS) + job.sequence, size)
 
     def _file(self, job: Job, now_ms: int) -> None:
         self._remove(job)
@@ -178,48 +138,50 @@ class Queue:
         if job.not_before_ms > now_ms:
             self.timers.set(job.id, job.not_before_ms)
             return
-        urgency, turn_ms, until_ms = self._standing(job, now_ms)
-        ticket = self.tickets[job.id] = self._ticket(job, urgency, turn_ms)
+        urgency, until_ms = self._urgency(job, now_ms)
+        ticket = self.tickets[job.id] = self._ticket(job, urgency)
         lane = ticket.lane
-        if not lane.by_turn:
+        if not lane.tickets:
             self.lines.setdefault(lane.line, {})[lane.key] = lane
-        insort(lane.by_turn, ticket, key=_PLACE)
-        insort(lane.by_timeout, ticket, key=_BREVITY)
-        self._count(lane, 1)
+        lane.add(ticket)
+        self._count(ticket, 1)
         self.timers.set(job.id, until_ms)
 
     def _remove(self, job: Job) -> None:
         self.timers.set(job.id, None)
-        ticket = self.tickets.pop(job.id, None)
-        if ticket is None:
+        if (ticket := self.tickets.pop(job.id, None)) is None:
             return
         lane = ticket.lane
-        del lane.by_turn[bisect_left(lane.by_turn, ticket.place, key=_PLACE)]
-        del lane.by_timeout[bisect_left(lane.by_timeout, _BREVITY(ticket), key=_BREVITY)]
-        self._count(lane, -1)
-        if not lane.by_turn:
+        lane.remove(ticket)
+        self._count(ticket, -1)
+        if not lane.tickets:
             del self.lines[lane.line][lane.key]
             if not self.lines[lane.line]:
                 del self.lines[lane.line]
 
-    def _count(self, lane: Lane, sign: int) -> None:
-        team, priority, _ = lane.line
-        self.load_milli[team] += sign * lane.load_milli
-        self.class_load_milli[team, priority] += sign * lane.load_milli
-        self.class_jobs[team, priority] += sign
+    def _count(self, ticket: Ticket, sign: int) -> None:
+        job, load_milli = ticket.job, sign * load_of(amounts_for(ticket.job.spec))
+        in_class, submitters = (job.team, ticket.lane.line.job_class.name), self.submitters[job.team]
+        self.load_milli[job.team] += load_milli
+        self.class_load_milli[in_class] += load_milli
+        self.class_jobs[in_class] += sign
+        submitters[job.submitter] += sign
+        if not submitters[job.submitter]:
+            del submitters[job.submitter]
+        if not submitters:
+            del self.submitters[job.team], self.load_milli[job.team]
 
-    def _standing(self, job: Job, now_ms: int) -> tuple[Urgency, int, int | None]:
-        """Its urgency, its turn among those of that urgency, and when that may next change."""
-        policy, spec = self._state.config.policy, job.spec
-        since_ms = waiting_since_ms(job)
-        overdue_ms, starved_ms = since_ms + policy.overdue_ms, since_ms + policy.starved_ms
+    def _urgency(self, job: Job, now_ms: int) -> tuple[Urgency, int | None]:
+        """And when that may next change."""
+        policy, spec, since_ms = self._state.config.policy, job.spec, waiting_since_ms(job)
+        overdue_ms, starved_ms = since_ms + policy.first_by_age_ms, since_ms + policy.starved_ms
         changes = [overdue_ms, starved_ms]
         if spec.deadline_ms is not None:
-            latest_start_ms = spec.deadline_ms - spec.timeout_ms
-            if latest_start_ms - policy.deadline_lead_ms <= now_ms < spec.deadline_ms:
-                return Urgency.DEADLINE, latest_start_ms, spec.deadline_ms
-            changes.append(latest_start_ms - policy.deadline_lead_ms)
+            urgent_ms = spec.deadline_ms - spec.timeout_ms - policy.deadline_lead_ms
+            if urgent_ms <= now_ms < spec.deadline_ms:
+                return Urgency.DEADLINE, spec.deadline_ms
+            changes.append(urgent_ms)
         until_ms = min((each for each in changes if each > now_ms), default=None)
         if now_ms < overdue_ms:
-            return Urgency.NONE, turn_of(job, policy), until_ms
-        return Urgency.OVERDUE if now_ms < starved_ms else Urgency.STARVED, job.submitted_ms, until_ms
+            return Urgency.NONE, until_ms
+        return Urgency.OVERDUE if now_ms < starved_ms else Urgency.STARVED, until_ms

@@ -1,134 +1,178 @@
-"""Fair share: how far a team's recent use sets its jobs back."""
+"""Fair share: what each team and submitter has used of late, against what is theirs."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from operator import itemgetter
+from typing import Protocol
 
 from fabric_jobs.policy.entitlements import Account, Entitlements
-from fabric_jobs.state.usage import TeamUse, Usage
-from fabric_schemas.units import DAY_MS, HOUR_MS
+from fabric_jobs.policy.lanes import Line, Ticket
+from fabric_jobs.state.usage import Usage, Use
 
-SETBACK_PER_DOUBLING_MS = 3 * HOUR_MS
-"""Of a team's recent use for its weight."""
-LEAST_USE = 0.01
-"""As a part of the fleet. Differences well below this hardly count."""
-SETBACK_FOR_EXCESS_MS = 2 * DAY_MS
-FULL_EXCESS = 0.1
-"""A team gets all of that setback for having had this part more than its fair share, and some for less."""
-LOOK_AHEAD = 1 / 24
-"""What a team holds counts at once, as if for this part of a half-life, so that one pass shares too."""
+_LEAST_USE = 0.01
+"""As a part of the fleet. While all teams together have used less, nobody has had too much."""
 
 
+class Backlog(Protocol):
+    """What waits, as the queue counts it."""
+
+    load_milli: Counter[str]
+    submitters: dict[str, Counter[str | None]]
+    class_load_milli: Counter[tuple[str, str]]
+    class_jobs: Counter[tuple[str, str]]
+
+
+@dataclass(slots=True)
 class _Share:
-    """Of one team that holds or wants something."""
-
-    __slots__ = ("demand_milli", "fair_milli", "recent_milli", "setbacks_ms", "use", "weight")
-
-    def __init__(self, use: TeamUse, weight: float, demand_milli: int, recent_milli: float) -> None:
-        self.use, self.weight, self.demand_milli, self.recent_milli = use, weight, demand_milli, recent_milli
-        self.fair_milli = 0.0
-        """What is its own if it wants it, given what the others want."""
-        self.setbacks_ms: tuple[float, float] | None = None
+    demand_milli: int
+    used_milli: float
+    fair_milli: float = 0
+    """What is its own if it wants it, given what the others want."""
 
 
 class Shares:
-    """At one moment, among the teams that hold or want something."""
+    """At one moment, among the teams that hold or want something. Each part is worked out on demand."""
 
     def __init__(
         self,
         entitlements: Entitlements,
-        usage: Usage,
-        waiting: Mapping[str, int],
+        backlog: Backlog,
         fleet_milli: int,
         now_ms: int,
+        joining: Ticket | None,
     ) -> None:
-        self._usage, self._now_ms, self._half_life_ms = usage, now_ms, usage.policy.half_life_ms
-        self._fleet_milli = max(1, fleet_milli)
-        self._shares: dict[str, _Share] = {}
-        self._total_milli = weights = 0.0
-        for team, chain in entitlements.chains.items():
-            use = usage.of(team)
-            if demand_milli := waiting.get(team, 0) + use.load_milli:
-                recent_milli = use.recent_milli(now_ms, self._half_life_ms)
-                self._shares[team] = _Share(use, chain[0].weight, demand_milli, recent_milli)
-                self._total_milli += recent_milli + use.load_milli * LOOK_AHEAD
-                weights += chain[0].weight
-        self._mean_weight = weights / max(1, len(self._shares))
-        self._divide(entitlements.top, self._fleet_milli)
+        """`joining` is a job that is not in the queue, to be counted as if it were."""
+        self._entitlements, self._backlog, self._joining = entitlements, backlog, joining
+        self._usage: Usage = entitlements.usage
+        self._fleet_milli, self.now_ms = max(1, fleet_milli), now_ms
+        self._total_milli = 0.0
+        self._submitter_ratios: dict[str, dict[str | None, float]] = {}
 
-    def setback_ms(self, team: str, timeout_ms: int = 0) -> float:
-        """For a job of the team with this timeout."""
+    @cached_property
+    def is_contested(self) -> bool:
+        return sum(load_milli > 0 for load_milli in self._waiting_milli.values()) > 1
+
+    def ratio(self, team: str) -> float:
+        """Its part of all recent use, over its fair part of the fleet."""
         if (share := self._shares.get(team)) is None:
             return 0
-        if share.setbacks_ms is None:
-            share.setbacks_ms = self._setbacks_ms(share)
-        return share.setbacks_ms[timeout_ms > self._half_life_ms]
+        total_milli = max(self._total_milli, _LEAST_USE * self._fleet_milli)
+        return share.used_milli / total_milli * self._fleet_milli / share.fair_milli
+
+    def submitter_ratio(self, team: str, submitter: str | None) -> float:
+        """Recent use, over the mean of the team's submitters who wait."""
+        if team not in self._submitter_ratios:
+            self._submitter_ratios[team] = self._ratios_within(team)
+        return self._submitter_ratios[team].get(submitter, 0)
+
+    def use_for_weight(self, team: str) -> float:
+        """As a part of the fleet, for a team of the mean weight."""
+        if (share := self._shares.get(team)) is None:
+            return 0
+        return share.used_milli / self._fleet_milli * self._mean_weight / self._weight(team)
 
     def surplus_milli(self, team: str) -> float:
         """What it holds beyond its fair share. Negative if it holds less."""
         share = self._shares.get(team)
-        return share.use.load_milli - share.fair_milli if share else self._usage.of(team).load_milli
+        return self._usage.of(team).load_milli - (share.fair_milli if share else 0)
 
-    def is_overfed(self, team: str) -> bool:
-        """It has had more than its fair share of late, and holds all of that now."""
-        share = self._shares.get(team)
-        return share is not None and share.use.load_milli >= share.fair_milli and self._fed(share) > 1
+    def is_over(self, team: str) -> bool:
+        """It has had more than its fair share of late, and holds all of that now, while others wait."""
+        return self.is_contested and self.ratio(team) > 1 and self.surplus_milli(team) >= 0
 
-    def is_underfed(self, team: str, more_milli: int) -> bool:
+    def is_under(self, team: str, more_milli: int) -> bool:
         """It has had less than its fair share of late, or would be within it with this much more."""
-        if (share := self._shares.get(team)) is None:
-            return self._usage.of(team).load_milli + more_milli <= 0
-        return share.use.load_milli + more_milli <= share.fair_milli or self._fed(share) < 1
+        return self.surplus_milli(team) + more_milli <= 0 or (team in self._shares and self.ratio(team) < 1)
+
+    def is_flooding(self, team: str, fleets: float) -> bool:
+        return self._waiting_milli.get(team, 0) >= fleets * self._fleet_milli and self.is_over(team)
+
+    def floods_class(self, line: Line, most_jobs: int) -> bool:
+        backlog, in_class = self._backlog, (line.team, line.job_class.name)
+        return (
+            backlog.class_jobs[in_class] > most_jobs
+            and backlog.class_load_milli[in_class] > self._fleet_milli
+        )
 
     def has_had_enough_by_age(self, team: str) -> bool:
-        """Or a team could take the fleet by queueing so much that its jobs are always overdue."""
-        if (share := self._shares.get(team)) is None:
+        """Or a team could take the fleet by queueing so much that its jobs are always old."""
+        if not self.is_contested or (share := self._shares.get(team)) is None:
             return False
-        of_late_milli = share.use.recent_overdue_milli(self._now_ms, self._half_life_ms)
-        return max(share.use.overdue_milli, of_late_milli) >= share.fair_milli
+        use = self._usage.of(team)
+        of_late_milli = use.recent_overdue_milli(self.now_ms, self._usage.policy.half_life_ms)
+        return max(use.overdue_milli, of_late_milli) >= share.fair_milli
 
-    def count(self, team: str, load_milli: int) -> None:
-        """Take in that the team has just come to hold this much more."""
-        self._total_milli += load_milli * LOOK_AHEAD
-        if share := self._shares.get(team):
-            share.use, share.setbacks_ms = self._usage.of(team), None
+    def recount(self, team: str) -> None:
+        """Take in what the team holds now."""
+        self._submitter_ratios.pop(team, None)
+        if "_shares" in vars(self) and (share := self._shares.get(team)):
+            before_milli, share.used_milli = share.used_milli, self._used_milli(self._usage.of(team))
+            self._total_milli += share.used_milli - before_milli
 
-    def _fed(self, share: _Share) -> float:
-        """Its part of all recent use, over its fair part of the fleet."""
-        total_milli = max(self._total_milli, LEAST_USE * self._fleet_milli)
-        use_milli = share.recent_milli + share.use.load_milli * LOOK_AHEAD
-        return use_milli / total_milli / (share.fair_milli / self._fleet_milli)
+    @cached_property
+    def _waiting_milli(self) -> Mapping[str, int]:
+        waiting, joining = self._backlog.load_milli, self._joining
+        return waiting + Counter({joining.job.team: joining.load_milli}) if joining else waiting
 
-    def _setbacks_ms(self, share: _Share) -> tuple[float, float]:
-        """For a short job, and for one that may last so long that what it adds is an excess already."""
-        use_milli = share.recent_milli + share.use.load_milli * LOOK_AHEAD
-        use = use_milli / self._fleet_milli * self._mean_weight / share.weight
-        for_use_ms = SETBACK_PER_DOUBLING_MS * math.log2(1 + use / LEAST_USE)
-        excess = min(1, max(0, self._fed(share) - 1) / FULL_EXCESS)
-        coming_excess = 1 if share.use.load_milli >= share.fair_milli else excess
-        return for_use_ms + SETBACK_FOR_EXCESS_MS * excess, for_use_ms + SETBACK_FOR_EXCESS_MS * coming_excess
+    @cached_property
+    def _shares(self) -> dict[str, _Share]:
+        shares, chains, waiting_milli = {}, self._entitlements.chains, self._waiting_milli
+        for team in sorted(chains.keys() & (waiting_milli.keys() | self._usage.holders)):
+            use = self._usage.of(team)
+            if demand_milli := waiting_milli.get(team, 0) + use.load_milli:
+                shares[team] = _Share(demand_milli, self._used_milli(use))
+        self._total_milli = sum(share.used_milli for share in shares.values())
+        _divide(self._fleet_milli, [chains[team][-1] for team in shares], shares)
+        return shares
 
-    def _divide(self, peers: Sequence[Account], whole_milli: float) -> None:
-        """By weight, with what the modest leave going to the others."""
-        shares, wanting, weights = self._shares, [], 0.0
-        for peer in peers:
-            demand_milli = 0
-            for team in peer.teams:
-                if team in shares:
-                    demand_milli += shares[team].demand_milli
-            if demand_milli:
-                wanting.append((demand_milli / peer.weight, peer))
-                weights += peer.weight
-        wanting.sort(key=itemgetter(0))
-        left_milli, level = whole_milli, math.inf
-        for wanted, peer in wanting:
-            if wanted * weights >= left_milli:
-                level = left_milli / weights
-                break
-            left_milli, weights = left_milli - wanted * peer.weight, weights - peer.weight
-        for _, peer in wanting:
-            fair_milli = max(1, min(whole_milli, level * peer.weight))
-            if peer.members:
-                self._divide(peer.members, fair_milli)
-            else:
-                shares[peer.name].fair_milli = fair_milli
+    @cached_property
+    def _mean_weight(self) -> float:
+        return sum(map(self._weight, self._shares)) / len(self._shares)
+
+    def _ratios_within(self, team: str) -> dict[str | None, float]:
+        names: Collection[str | None] = self._backlog.submitters.get(team, ())
+        if self._joining and self._joining.job.team == team:
+            names = [*names, self._joining.job.submitter]
+        if len(names) < 2:
+            return {}
+        used = {name: self._used_milli(self._usage.of_submitter(team, name)) for name in names}
+        total = sum(used.values()) or 1
+        return {name: each * len(used) / total for name, each in used.items()}
+
+    def _weight(self, team: str) -> float:
+        return self._entitlements.chains[team][0].weight
+
+    def _used_milli(self, use: Use) -> float:
+        """What it holds counts at once, so that one cycle shares too."""
+        policy = self._usage.policy
+        recent_milli = use.recent_milli(self.now_ms, policy.half_life_ms)
+        return recent_milli + use.load_milli * policy.look_ahead_ms / policy.half_life_ms
+
+
+def _divide(whole_milli: float, peers: Iterable[Account], shares: Mapping[str, _Share]) -> None:
+    """By weight, with what the modest leave going to the others."""
+    wanting, weights = [], 0.0
+    for peer in dict.fromkeys(peers):
+        demand_milli = 0
+        for team in peer.teams:
+            if team in shares:
+                demand_milli += shares[team].demand_milli
+        if demand_milli:
+            wanting.append((demand_milli / peer.weight, peer))
+            weights += peer.weight
+    wanting.sort(key=itemgetter(0))
+    left_milli, level = whole_milli, math.inf
+    for wanted, peer in wanting:
+        if wanted * weights >= left_milli:
+            level = left_milli / weights
+            break
+        left_milli, weights = left_milli - wanted * peer.weight, weights - peer.weight
+    for _, peer in wanting:
+        fair_milli = max(1, min(whole_milli, level * peer.weight))
+        if peer.members:
+            _divide(fair_milli, peer.members, shares)
+        else:
+            shares[peer.name].fair_milli = fair_milli

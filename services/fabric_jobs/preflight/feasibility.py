@@ -40,7 +40,7 @@ def judge(
     if problem := unknown_team(config, needs.team):
         return Verdict(needs, (problem,))
     needs = _respelt(needs, config, stocks)
-    refusals = tuple(never_allowed(config, needs.team, needs.as_spec()))
+    refusals = tuple(never_allowed(config, needs.team, needs.as_spec(), needs.submitter))
     if misnamed := (
         *_misnamed(needs, config, stocks),
         *_contradictions(needs),

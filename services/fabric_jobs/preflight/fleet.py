@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from fabric_jobs.capacity.supply import Supply
+from fabric_jobs.policy.permissions import IdleFleet
 from fabric_jobs.preflight import gpu_models
 from fabric_jobs.preflight.feasibility import Verdict, judge
 from fabric_jobs.preflight.node_share import NodeShares, Resource, Shares, has_a_share, with_shares
@@ -34,6 +35,7 @@ class Fleet:
         self._outline: object = None
         self._revision = 0
         self._stocks: dict[str, Stock] = {}
+        self._idle = IdleFleet(self._rules[0], [])
         self._verdicts: dict[Requirements, Verdict] = {}
         self._completed: dict[tuple[Requirements, tuple[Resource, ...]], Completed] = {}
         self._outside: dict[str, OutsideUse] = {}
@@ -50,7 +52,13 @@ class Fleet:
         self._drop_stale(now_ms)
         if (verdict := self._verdicts.get(needs)) is None:
             config, supply = self._rules
-            verdict = self._verdicts[needs] = judge(needs, config, self._stocks, supply, now_ms)
+            verdict = judge(needs, config, self._stocks, supply, now_ms)
+            if verdict.pools and not verdict.problems:
+                problems = self._idle.problems(
+                    needs.team, needs.submitter, verdict.needs.as_spec(), verdict.pools
+                )
+                verdict = verdict._replace(problems=tuple(problems))
+            self._verdicts[needs] = verdict
         return verdict
 
     def complete(self, needs: Requirements, unstated: tuple[Resource, ...], now_ms: int) -> Completed:
@@ -115,3 +123,9 @@ class Fleet:
         if outline != self._outline:
             self._outline, self._revision, self._verdicts = outline, self._revision + 1, {}
             self._stocks = {stock.pool.name: stock for stock in self._survey.stocks(reported, supply)}
+            kinds = [
+                (kind.idle, stock.pool.grow.max_machines if stock.pool.grow else len(kind.members))
+                for stock in self._stocks.values()
+                for kind in stock.kinds
+            ]
+            self._idle = IdleFleet(config, kinds)

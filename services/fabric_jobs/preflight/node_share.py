@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from fabric_jobs.capacity.fit import unmet_labels
 from fabric_jobs.capacity.terms import slice_milli, terms_of
-from fabric_jobs.policy.entitlements import Entitlements
-from fabric_jobs.policy.permissions import stated
+from fabric_jobs.policy.entitlements import Entitlements, stated
 from fabric_jobs.preflight import shortfalls
 from fabric_jobs.preflight.requirements import Requirements
 from fabric_jobs.preflight.survey import Kind, Stock
@@ -100,7 +99,8 @@ class NodeShares:
         in_class = stated(self._config.teams[needs.team].class_limits.get(needs.priority, Quota()))
         # A job that a guarantee covers must not be pushed out of it.
         guarantees = (each.guaranteed for each in accounts if _part_of(each.guaranteed, amounts, lead))
-        for quota in (in_class, *(each.limit for each in accounts), *guarantees):
+        personal = stated(self._config.teams[needs.team].limit_of(needs.submitter))
+        for quota in (in_class, personal, *(each.limit for each in accounts), *guarantees):
             if name in quota:
                 # In proportion, so that the team can still use all of its GPUs.
                 yield int(quota[name] * (_part_of(quota, amounts, lead) or 1)) // needs.replicas

@@ -28,6 +28,7 @@ class Requirements(NamedTuple):
     """Each architecture of its image, and what that build requires of the NVIDIA driver."""
     image_vendors: tuple[str, ...] = ()
     """Those whose GPUs its image is built for. Empty if it does not say."""
+    submitter: str | None = None
 
     @classmethod
     def of(cls, team: str, spec: JobSpec, config: Config, image: ResolvedImage | None = None) -> Self:
@@ -53,7 +54,7 @@ class Requirements(NamedTuple):
     @classmethod
     def of_job(cls, job: Job, config: Config) -> Self:
         """What its image asks for is already in its claim and its pools."""
-        return cls.of(job.team, job.spec, config)._replace(priority=job.priority)
+        return cls.of(job.team, job.spec, config)._replace(priority=job.priority, submitter=job.submitter)
 
     def as_spec(self) -> JobSpec:
         return JobSpec.model_validate(self._asdict() | {"command": ()})

@@ -53,6 +53,9 @@ class Engine:
             for each in self._deciders
         ]
 
+    def rules_of(self, service: ServiceName) -> Rules:
+        return next(each.rules for each in self._deciders if each.service == service)
+
     def at(self, time_ms: int, action: Callable[[], object]) -> None:
         heapq.heappush(self._timers, (max(time_ms, self.now_ms), next(self._order), action))
 

@@ -94,7 +94,9 @@ def replay(past: Past, config: Config, progress: Callable[[int], object] = lambd
         event = entry.event
         if isinstance(event, jobs.Accepted):
             job = past.jobs[event.job]
-            simulation.check_in(job.id, job.team, job.spec, _behaviour(job, past.end_ms))
+            simulation.check_in(
+                job.id, job.team, job.spec, _behaviour(job, past.end_ms), job.submitter, job.name
+            )
             return
         events: list[Event] = [event]
         if isinstance(event, nodes.NodeReported):

@@ -44,6 +44,9 @@ class JobRow:
     max_wait_ms: int | None
     checkpoint_ms: int | None
     one_per_node: bool = False
+    submitter: str | None = None
+    title: str = ""
+    """What a job file gives as its `name`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +90,8 @@ def read_jobs(path: Path, priorities: Sequence[str]) -> list[JobRow]:
             "max_wait_s",
             "checkpoint_s",
             "one_per_node",
+            "submitter",
+            "name",
         ),
         key=["job"],
     )
@@ -172,6 +177,8 @@ def _job(row: Row, priorities: dict[str, str]) -> JobRow:
         if row.optional_number("checkpoint_s") is None
         else _period_ms(row, "checkpoint_s"),
         one_per_node=_is_true(row, "one_per_node"),
+        submitter=row.text("submitter", "") or None,
+        title=row.text("name", ""),
     )
 
 

@@ -1,12 +1,11 @@
 """A workload from tables, and its simulation."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import groupby
 
 from fabric_jobs.placement.fences import taken_as_fenced
-from fabric_jobs.policy.advisor import Advisor
 from fabric_jobs.simulator.execution import Behaviour
 from fabric_jobs.simulator.figures import Schedule
 from fabric_jobs.simulator.recorder import Recorder
@@ -45,7 +44,6 @@ def simulate(
     for node in fleet if nodes is not None else ():
         for event in taken_as_fenced(node):
             simulation.write(event)
-    forecast = None if estimates is None else _Forecast(simulation, estimates)
     claims: dict[tuple[object, ...], Claim] = {}
     for submit_ms, together in groupby(arrivals.items(), key=lambda pair: pair[1].submit_ms):
         batch = dict(together)
@@ -55,32 +53,31 @@ def simulate(
                 teams[job.team],
                 _spec(job, config, claims),
                 Behaviour(job.runtime_ms, job.checkpoint_ms),
+                job.submitter,
+                job.title,
             )
             simulation.at(submit_ms, partial(simulation.check_in, *arrival))
         simulation.run_until(submit_ms)
-        if forecast:
-            forecast.tell(batch)
+        if estimates is not None:
+            estimates += _estimates(simulation, batch)
         progress(recorder.ended)
     simulation.run()
     return recorder.finish(simulation.now_ms)
 
 
-class _Forecast:
-    """Asks what the gateway would, as each job arrives."""
-
-    def __init__(self, simulation: Simulation, rows: list[EstimateRow]) -> None:
-        self._simulation, self._rows = simulation, rows
-        self._advisor = Advisor(simulation.state)
-        simulation.observers.append(partial(self._advisor.observe, simulation.state))
-
-    def tell(self, arrived: Mapping[str, JobRow]) -> None:
-        now_ms = self._simulation.now_ms
-        for key, row in arrived.items():
-            job = self._simulation.state.jobs.get(key)
-            if job and job.runs:
-                self._rows.append(EstimateRow(row.name, now_ms, now_ms, now_ms))
-            elif job and (told := self._advisor.estimate(job, now_ms)):
-                self._rows.append(EstimateRow(row.name, told.low, told.likely, told.high))
+def _estimates(simulation: Simulation, arrived: Mapping[str, JobRow]) -> Iterator[EstimateRow]:
+    """What the gateway would be told, as each job arrives."""
+    now_ms, jobs = simulation.now_ms, list(filter(None, map(simulation.state.jobs.get, arrived)))
+    yield from (EstimateRow(arrived[job.id].name, now_ms, now_ms, now_ms) for job in jobs if job.runs)
+    logged = simulation.state.history.open
+    for job in jobs:
+        if job.id in logged:
+            told = logged[job.id][0]
+            yield EstimateRow(arrived[job.id].name, told.low_ms, told.likely_ms, told.high_ms)
+    if others := [job for job in jobs if not job.runs and job.id not in logged]:
+        for job, _, asked in simulation.advisor.prospects(others, now_ms):
+            if asked:
+                yield EstimateRow(arrived[job.id].name, asked.low, asked.likely, asked.high)
 
 
 def unlisted_teams(config: Config, jobs: Sequence[JobRow]) -> list[str]:

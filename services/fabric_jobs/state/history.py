@@ -1,6 +1,7 @@
-"""How long runs took, and how start estimates fared."""
+"""How start estimates have fared."""
 
 import math
+from array import array
 from collections import deque
 from typing import NamedTuple
 
@@ -9,11 +10,12 @@ from fabric_schemas.units import MINUTE_MS
 
 PAD_MS = MINUTE_MS
 """Added to waits before they are compared as ratios, so that a few seconds are no large error."""
-_RUNS_REMEMBERED = 200
-_FIRST_GUESS = 0.5
-ERRORS_KEPT = 400
+FEATURES = 6
+_SAMPLES_KEPT = 1500
 _SCORES_KEPT = 2000
 _BOOTS_KEPT = 50
+_MISSES_ON_EACH_SIDE = 0.09
+_STRETCH_RATE, _MOST_STRETCH = 0.01, 1.0
 
 
 class Score(NamedTuple):
@@ -22,39 +24,43 @@ class Score(NamedTuple):
     width_factor: float
 
 
-def padded_ratio(wait_ms: float, other_ms: float) -> float:
-    return (max(0, wait_ms) + PAD_MS) / (max(0, other_ms) + PAD_MS)
+def log_wait(wait_ms: float) -> float:
+    return math.log(max(0, wait_ms) + PAD_MS)
 
 
 class History:
     def __init__(self) -> None:
-        self.used: dict[int, tuple[float, int]] = {}
-        """By the bit length of the timeout, the mean part of it that runs have used, and of how many."""
         self.open: dict[str, tuple[Estimated, int]] = {}
         """By waiting job, its estimate and when that was made."""
-        self.errors: dict[str, deque[float]] = {}
-        """By case, the logarithms of true waits over what the model gave."""
+        self.samples = array("d")
+        """For each of the latest waits, its logarithm and then the features of its estimate."""
+        self.stretch = 0.0, 0.0
+        """The logarithms of the factors by which the low and the high side of a range are stretched."""
         self.scores: deque[Score] = deque(maxlen=_SCORES_KEPT)
         self.supply_asked_ms: dict[str, int] = {}
         self.supply_waits_ms: deque[int] = deque(maxlen=_BOOTS_KEPT)
         """From admission without room until there was some."""
 
-    def expected_ms(self, timeout_ms: int) -> float:
-        """How long a run with this timeout lasts."""
-        return timeout_ms * self.used.get(timeout_ms.bit_length(), (_FIRST_GUESS, 1))[0]
-
-    def add_run(self, timeout_ms: int, ran_ms: int) -> None:
-        mean, count = self.used.get(timeout_ms.bit_length(), (_FIRST_GUESS, 1))
-        count = min(count + 1, _RUNS_REMEMBERED)
-        self.used[timeout_ms.bit_length()] = (
-            mean + (min(1, ran_ms / max(1, timeout_ms)) - mean) / count,
-            count,
-        )
-
     def add_start(self, told: Estimated, told_ms: int, start_ms: int) -> None:
-        wait_ms = start_ms - told_ms
-        errors = self.errors.setdefault(told.case, deque(maxlen=ERRORS_KEPT))
-        errors.append(math.log(padded_ratio(wait_ms, told.basis_ms)))
-        error = padded_ratio(wait_ms, told.likely_ms - told_ms)
-        width = padded_ratio(told.high_ms - told_ms, told.low_ms - told_ms)
-        self.scores.append(Score(told.low_ms <= start_ms <= told.high_ms, max(error, 1 / error), width))
+        times_ms = start_ms, told.low_ms, told.likely_ms, told.high_ms
+        waited, low, likely, high = (log_wait(each - told_ms) for each in times_ms)
+        self.scores.append(Score(low <= waited <= high, math.exp(abs(waited - likely)), math.exp(high - low)))
+        if len(told.features) == FEATURES:
+            self.stretch = self._stretched(1, early=waited < low, late=waited > high)
+            self.samples.extend((waited, *told.features))
+            del self.samples[: -_SAMPLES_KEPT * (1 + FEATURES)]
+
+    def stretch_at(self, now_ms: int) -> tuple[float, float]:
+        """A job that still waits past its range has missed already."""
+        late = sum(told.high_ms < now_ms for told, _ in self.open.values() if told.features)
+        return self._stretched(late, early=0, late=late)
+
+    def _stretched(self, outcomes: int, *, early: int, late: int) -> tuple[float, float]:
+        low, high = (
+            min(
+                _MOST_STRETCH,
+                max(-_MOST_STRETCH, side + _STRETCH_RATE * (misses - outcomes * _MISSES_ON_EACH_SIDE)),
+            )
+            for side, misses in zip(self.stretch, (early, late), strict=True)
+        )
+        return low, high

@@ -3,7 +3,7 @@
 These names are a format, which the next release must read: add fields with defaults, and rename none.
 """
 
-from collections import Counter, deque
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,14 +15,15 @@ from fabric_jobs.capacity.supply import Measurement, Supply
 from fabric_jobs.state.effects import machines as machine_effects
 from fabric_jobs.state.effects import usage as usage_effects
 from fabric_jobs.state.fences import Fences
-from fabric_jobs.state.history import ERRORS_KEPT, Score
+from fabric_jobs.state.history import Score
 from fabric_jobs.state.machines import Demand, Machine, Setback
 from fabric_jobs.state.mix import kind_of
 from fabric_jobs.state.outcomes import Outcome
 from fabric_jobs.state.projections import Scope
 from fabric_jobs.state.recent import RecentEndings, RecentIds
+from fabric_jobs.state.run_times import Lengths
 from fabric_jobs.state.tables import Lease, Tables
-from fabric_jobs.state.usage import Holding, Meter, TeamUse
+from fabric_jobs.state.usage import Holding, Meter, Use
 from fabric_schemas.claim import Claim
 from fabric_schemas.events.control import ConfigApplied
 from fabric_schemas.events.envelope import decode
@@ -69,12 +70,15 @@ class _Queue:
 class _Policy:
     holdings: list[Holding]
     meters: dict[str, Meter]
-    timeouts_used: dict[int, tuple[float, int]]
     open_estimates: dict[str, tuple[Estimated, int]]
-    estimate_errors: dict[str, list[float]]
     estimate_scores: list[Score]
     supply_asked_ms: dict[str, int]
     supply_waits_ms: list[int]
+    estimate_samples: list[float] = field(default_factory=list)
+    estimate_stretch: tuple[float, float] = 0, 0
+    submitter_meters: dict[str, dict[str, Meter]] = field(default_factory=dict)
+    run_lengths: dict[str, Lengths] = field(default_factory=dict)
+    runs_timed: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass
@@ -208,9 +212,15 @@ def _save_policy(state: Tables) -> _Policy:
     return _Policy(
         holdings=list(state.usage.holdings.values()),
         meters={team: use.read_meter() for team, use in state.usage.teams.items()},
-        timeouts_used=history.used,
+        submitter_meters={
+            team: {name: use.read_meter() for name, use in people.items()}
+            for team, people in state.usage.submitters.items()
+        },
+        run_lengths=state.usage.run_times.by_kind,
+        runs_timed=state.usage.run_times.running,
         open_estimates=history.open,
-        estimate_errors={case: list(errors) for case, errors in history.errors.items()},
+        estimate_samples=history.samples.tolist(),
+        estimate_stretch=history.stretch,
         estimate_scores=list(history.scores),
         supply_asked_ms=history.supply_asked_ms,
         supply_waits_ms=list(history.supply_waits_ms),
@@ -220,11 +230,16 @@ def _save_policy(state: Tables) -> _Policy:
 def _restore_policy(state: Tables, saved: _Policy) -> None:
     usage, history = state.usage, state.history
     for team, meter in saved.meters.items():
-        usage.teams.setdefault(team, TeamUse()).set_meter(meter)
+        usage.teams.setdefault(team, Use()).set_meter(meter)
+    for team, meters in saved.submitter_meters.items():
+        for name, meter in meters.items():
+            usage.submitters.setdefault(team, {}).setdefault(name, Use()).set_meter(meter)
+    usage.run_times.by_kind, usage.run_times.running = saved.run_lengths, saved.runs_timed
     for holding in saved.holdings:
         usage.hold(holding)
-    history.used, history.open = saved.timeouts_used, saved.open_estimates
-    history.errors = {case: deque(errors, ERRORS_KEPT) for case, errors in saved.estimate_errors.items()}
+    history.open = saved.open_estimates
+    history.samples.extend(saved.estimate_samples)
+    history.stretch = saved.estimate_stretch
     history.scores.extend(saved.estimate_scores)
     history.supply_asked_ms = saved.supply_asked_ms
     history.supply_waits_ms.extend(saved.supply_waits_ms)

@@ -1,11 +1,12 @@
 """What each team holds and has used of late."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from fabric_jobs.capacity.ledger import Ledger
+from fabric_jobs.state.run_times import RunTimes, kinds_of
 from fabric_schemas.claim import WHOLE_GPU, Claim, Slot, model_matches
 from fabric_schemas.config.policy import Policy
 from fabric_schemas.events import jobs
@@ -16,6 +17,8 @@ from fabric_schemas.units import DAY_MS
 
 CORES_TO_A_GPU = 32
 """Fair share counts a run without GPUs by its cores."""
+PREDICTED_BACKFILL = "predicted_backfill"
+"""The rule that admits a job to reserved room on its expected run time."""
 _DAYS_KEPT = 32
 _GUESSED_BYTES_OF_A_CARD = 80 * 2**30
 
@@ -86,10 +89,20 @@ class Holding(NamedTuple):
     """It holds ordinary capacity that no other team can take back."""
     overdue: bool
     """It had waited long enough to go first for that alone."""
+    submitter: str | None = None
+    expected_ms: int = 0
+    """Its run time, as predicted at its admission."""
+    predicted: bool = False
+    """It is in reserved room, and may outstay that."""
+
+    def likely_end_ms(self, now_ms: int) -> int:
+        """Run times have long tails: the longer a run has lasted, the longer it has to go."""
+        lasted_ms = max(0, now_ms - self.ends_ms + self.timeout_ms)
+        return min(self.ends_ms, now_ms + max(self.expected_ms, lasted_ms))
 
 
 class Meter(NamedTuple):
-    """A team's past, and the rates at which it grows."""
+    """A team's or a submitter's past, and the rates at which it grows."""
 
     running_load_milli: int
     running_overdue_milli: int
@@ -100,7 +113,9 @@ class Meter(NamedTuple):
     by_day: dict[int, int]
 
 
-class TeamUse:
+class Use:
+    """Of a team, or of one submitter in it."""
+
     def __init__(self) -> None:
         self.holdings: dict[str, Holding] = {}
         self.held: Amounts = defaultdict(int)
@@ -125,6 +140,10 @@ class TeamUse:
         self._metered_milli, self._metered_to_ms, self._by_day = meter[4:]
 
     def count(self, holding: Holding, sign: int) -> None:
+        if sign > 0:
+            self.holdings[holding.job] = holding
+        else:
+            del self.holdings[holding.job]
         amounts = holding.amounts
         held, of_class, firm = self.held, self.by_class[holding.priority], self.firm if holding.firm else None
         for resource, amount in amounts.items():
@@ -185,43 +204,79 @@ class Usage:
     """A job holds quota from when it has room. Rules may `hold` and `release`, but must undo that."""
 
     def __init__(self) -> None:
-        self.teams: dict[str, TeamUse] = {}
+        self.teams: dict[str, Use] = {}
+        self.submitters: dict[str, dict[str, Use]] = {}
+        """By team. Jobs without a submitter count as those of one with no name."""
+        self.run_times = RunTimes()
         self.holdings: dict[str, Holding] = {}
+        self.holders: set[str] = set()
+        """The teams that have any."""
         self.preemptible: dict[str, Holding] = {}
         self.preemptible_classes: Counter[str] = Counter()
         self.policy = Policy()
         self.overflow_pools: frozenset[str] = frozenset()
         self.revision = 0
         """Grows whenever an amount that is held changes, on trial too."""
+        self._changed_at: dict[str, int] = {}
+        """By team, the revision of its last change, in that order."""
 
-    def of(self, team: str) -> TeamUse:
+    def of(self, team: str) -> Use:
         return self.teams.get(team) or _IDLE
+
+    def of_submitter(self, team: str, submitter: str | None) -> Use:
+        return self.submitters.get(team, {}).get(submitter or "") or _IDLE
+
+    def uses_of(self, holding: Holding) -> tuple[Use, Use]:
+        """Its team's and its submitter's."""
+        team, name = holding.team, holding.submitter or ""
+        if team not in self.teams:
+            self.teams[team] = Use()
+        people = self.submitters.setdefault(team, {})
+        return self.teams[team], people.get(name) or people.setdefault(name, Use())
+
+    def changed_since(self, revision: int) -> Iterator[str]:
+        """The teams whose holdings have."""
+        for team, changed_at in reversed(self._changed_at.items()):
+            if changed_at <= revision:
+                return
+            yield team
+
+    def forget_idle_submitters(self, team: str, now_ms: int) -> None:
+        self.submitters[team] = {
+            name: use
+            for name, use in self.submitters[team].items()
+            if use.holdings or use.recent_milli(now_ms, self.policy.half_life_ms) >= 1
+        }
 
     def hold(self, holding: Holding) -> None:
         self.release(holding.job)
-        use = self.teams.get(holding.team) or self.teams.setdefault(holding.team, TeamUse())
-        self.holdings[holding.job] = use.holdings[holding.job] = holding
-        use.count(holding, 1)
-        self.revision += 1
+        self.holdings[holding.job] = holding
+        self._count(holding, 1)
         if holding.preemptible:
             self.preemptible[holding.job] = holding
             self.preemptible_classes[holding.priority] += 1
 
     def release(self, job: str) -> None:
         if holding := self.holdings.pop(job, None):
-            use = self.teams[holding.team]
-            del use.holdings[job]
-            use.count(holding, -1)
-            self.revision += 1
+            self._count(holding, -1)
             if self.preemptible.pop(job, None):
                 self.preemptible_classes[holding.priority] -= 1
+
+    def _count(self, holding: Holding, sign: int) -> None:
+        for use in self.uses_of(holding):
+            use.count(holding, sign)
+        (self.holders.add if self.teams[holding.team].holdings else self.holders.discard)(holding.team)
+        self.revision += 1
+        self._changed_at.pop(holding.team, None)
+        self._changed_at[holding.team] = self.revision
 
     def move_end(self, job: str, ends_ms: int) -> None:
         held = self.holdings[job]
         if ends_ms != held.ends_ms:
-            use = self.teams[held.team]
-            use.gpu_milli_until_ms += held.amounts[GPU] * (ends_ms - held.ends_ms)
-            moved = self.holdings[job] = use.holdings[job] = held._replace(ends_ms=ends_ms)
+            moved = self.holdings[job] = held._replace(ends_ms=ends_ms)
+            for use in self.uses_of(held):
+                use.gpu_milli_until_ms += held.amounts[GPU] * (ends_ms - held.ends_ms)
+                use.holdings[job] = moved
             if held.preemptible:
                 self.preemptible[job] = moved
 
@@ -229,11 +284,20 @@ class Usage:
         self, job: Job, admission: jobs.Admitted, ledger: Ledger, slots: Sequence[Slot], now_ms: int
     ) -> Holding:
         overflow = not self.overflow_pools.isdisjoint(admission.pools)
-        firm = (admission.guaranteed or not admission.preemptible) and not overflow
-        amounts = amounts_for(job.spec, ledger, slots)
-        times = now_ms + job.spec.timeout_ms, job.spec.timeout_ms
-        overdue = now_ms - waiting_since_ms(job) >= self.policy.overdue_ms
-        return Holding(job.id, job.team, job.priority, amounts, *times, admission.preemptible, firm, overdue)
+        return Holding(
+            job=job.id,
+            team=job.team,
+            priority=job.priority,
+            amounts=amounts_for(job.spec, ledger, slots),
+            ends_ms=now_ms + job.spec.timeout_ms,
+            timeout_ms=job.spec.timeout_ms,
+            preemptible=admission.preemptible,
+            firm=(admission.guaranteed or not admission.preemptible) and not overflow,
+            overdue=now_ms - waiting_since_ms(job) >= self.policy.first_by_age_ms,
+            submitter=job.submitter,
+            expected_ms=round(self.run_times.expected_ms(kinds_of(job), now_ms)),
+            predicted=admission.rule == PREDICTED_BACKFILL,
+        )
 
 
-_IDLE = TeamUse()
+_IDLE = Use()

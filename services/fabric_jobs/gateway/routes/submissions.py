@@ -114,6 +114,7 @@ async def check(body: Document, gateway: Live, caller: Anyone, manifests: bool =
     gateway.spend(team)
     first = expand_sweep(await submitting.with_whole_ids(gateway, job, caller))[0]
     question = CheckQuestion(
+        submitter=caller.name,
         team=team,
         request=first.to_request() | {"team": team},
         by_tenant=not caller.is_operator,
@@ -122,7 +123,7 @@ async def check(body: Document, gateway: Live, caller: Anyone, manifests: bool =
     answer = await gateway.service.ask("preflight", "check", question, CheckAnswer, _CHECK_PATIENCE_S)
     if answer.spec is None:
         return CheckResult(ok=False, **dict(answer))
-    advice = await gateway.advice.preview(team, answer.spec)
+    advice = await gateway.advice.preview(team, answer.spec, caller.name, first.name or "")
     if advice.unavailable:
         # Without a `waits_for`, clients say that the job would start now.
         return CheckResult(ok=True, waits_for=_UNFORESEEN, no_estimate=advice.unavailable, **dict(answer))

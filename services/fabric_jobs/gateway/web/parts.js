@@ -99,12 +99,12 @@ export function pager(route, total, size) {
   );
 }
 
-export function likelyStart({ low, likely, high }) {
+export function likelyStart({ low, likely, high, too_wide }) {
   const ahead = Date.parse(likely) - now();
   return [
     h("strong", time(likely)),
     ahead < 1000 ? ", any moment" : `, in ${duration(ahead)}`,
-    clock(low) !== clock(high) && h("div.dim", "between ", time(low), " and ", time(high)),
+    clock(low) !== clock(high) && h("div.dim", "between ", time(low), " and ", time(high), too_wide && ": too wide to plan by"),
   ];
 }
 

@@ -22,10 +22,11 @@ def score_estimate(state: Tables, event: runs.Placed, entry: Entry) -> None:
         state.history.add_start(*told, entry.time_ms)
 
 
-def learn_length(state: Tables, event: runs.Exited, entry: Entry) -> None:
-    job = state.jobs[event.job]
-    if job.run.stop is None and event.ending != "lost":
-        state.history.add_run(job.spec.timeout_ms, job.run.held_ms(entry.time_ms))
+def learn_length(state: Tables, event: runs.Exited, _: Entry) -> None:
+    job, usage = state.jobs[event.job], state.usage
+    is_cut_short = event.ending == "lost" or (job.run.stop and job.run.stop.requeue)
+    ran_ms = None if is_cut_short else job.run.held_ms(job.updated_ms)
+    usage.run_times.end(job, ran_ms, usage.policy.learnt.runs_remembered)
 
 
 def forget(state: Tables, event: JobEvent, _: Entry) -> None:

@@ -9,7 +9,8 @@ from fabric_schemas.records import Job, Stage
 
 def configure(state: Tables, event: ConfigApplied, entry: Entry) -> None:
     usage = state.usage
-    for use in usage.teams.values():
+    people = (use for team in usage.submitters.values() for use in team.values())
+    for use in (*usage.teams.values(), *people):
         use.meter(entry.time_ms, usage.policy.half_life_ms)
     usage.policy = event.config.policy
     usage.overflow_pools = frozenset(pool.name for pool in event.config.pools if pool.on_demand)
@@ -18,6 +19,8 @@ def configure(state: Tables, event: ConfigApplied, entry: Entry) -> None:
 def hold(state: Tables, event: jobs.Admitted, _: Entry) -> None:
     if event.room:
         job, usage = state.jobs[event.job], state.usage
+        if job.team in usage.submitters and (job.submitter or "") not in usage.submitters[job.team]:
+            usage.forget_idle_submitters(job.team, job.updated_ms)
         usage.hold(usage.holding_for(job, event, state.ledger, event.room, job.updated_ms))
 
 
@@ -28,6 +31,7 @@ def start_meter(state: Tables, event: runs.Placed, _: Entry) -> None:
         usage.hold(held._replace(amounts=amounts))
     usage.move_end(job.id, job.updated_ms + job.spec.timeout_ms)
     _count_running(usage, job, 1)
+    usage.run_times.start(job)
 
 
 def move_end(state: Tables, event: runs.Started | runs.StopRequested, _: Entry) -> None:
@@ -50,6 +54,7 @@ def release(state: Tables, event: JobEvent, _: Entry) -> None:
 
 
 def _count_running(usage: Usage, job: Job, sign: int) -> None:
-    use = usage.teams[job.team]
-    use.meter(job.updated_ms, usage.policy.half_life_ms)
-    use.count_running(usage.holdings[job.id], job.run.metered_gpu_milli, sign)
+    holding = usage.holdings[job.id]
+    for use in usage.uses_of(holding):
+        use.meter(job.updated_ms, usage.policy.half_life_ms)
+        use.count_running(holding, job.run.metered_gpu_milli, sign)

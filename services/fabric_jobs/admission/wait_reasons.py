@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from zlib import crc32
 
+from fabric_jobs.policy.context import SchedulingContext
 from fabric_jobs.policy.estimates import HOPELESS, Forecast
-from fabric_jobs.policy.obstacles import awaiting, obstacle
-from fabric_jobs.policy.order import Order
-from fabric_jobs.policy.queue import Lane, Ticket, gives_up_ms
-from fabric_jobs.policy.situation import Situation
+from fabric_jobs.policy.explanation import Explainer, awaiting
+from fabric_jobs.policy.lanes import Ticket
+from fabric_jobs.policy.queue import gives_up_ms
 from fabric_schemas.events import JobEvent
 from fabric_schemas.events.jobs import Abandoned, Noted, Waiting
-from fabric_schemas.events.policy import Estimated
 from fabric_schemas.reasons import Reason
 from fabric_schemas.reasons.admission import (
     CannotClear,
@@ -24,15 +23,15 @@ from fabric_schemas.reasons.placement import NodesUnavailable, NoRoom
 from fabric_schemas.reasons.provisioner import PoolAtMaximum
 from fabric_schemas.records import Job, Stage
 
-_JOBS_TO_A_STRIDE = 16
-_MOST_FORETOLD_AT_ONCE = 16
+_JOBS_TO_A_STRIDE = 64
+_MOST_ESTIMATED_AT_ONCE = 16
 _FLEET_IS_BUSY = (NoRoom, CannotClear, Requeued)
 """These give way to one another as the queue moves, which is no news."""
 _LACKS_ROOM = (*_FLEET_IS_BUSY, NodesUnavailable, PoolAtMaximum)
 
 
 def may_have_news(job: Job, refusal: Reason | None) -> bool:
-    """From a pass's cheap refusal, where None is a lack of room."""
+    """From a cycle's cheap refusal, where None is a lack of room."""
     return _is_news(job, refusal) if refusal else not isinstance(job.reason, _LACKS_ROOM)
 
 
@@ -46,19 +45,17 @@ def _is_news(job: Job, reason: Reason) -> bool:
     )
 
 
-class Teller:
-    """After a pass, whose admissions the situation still holds."""
+class WaitReasons:
+    """After a cycle, whose admissions the context still holds."""
 
-    def __init__(self, situation: Situation, refusals: dict[Ticket, Reason | None]) -> None:
-        self._situation, self._refusals = situation, refusals
-        self._kept = {ticket.lane: reason for ticket, reason in refusals.items() if reason}
-        self._obstacles: dict[tuple[Lane, int], Reason | None] = {}
+    def __init__(self, context: SchedulingContext) -> None:
+        self._context, self._explainer = context, Explainer(context)
 
-    def tell(self, job: Job) -> Iterator[JobEvent]:
-        situation = self._situation
+    def news(self, job: Job) -> Iterator[JobEvent]:
+        context = self._context
         if job.stage not in (Stage.QUEUED, Stage.NEEDS_MACHINES):
             return
-        earlier = situation.queue.unfinished_before(job)
+        earlier = context.queue.unfinished_before(job)
         if failure := self._failure(job, earlier):
             yield Abandoned(job=job.id, reason=failure)
             return
@@ -71,44 +68,41 @@ class Teller:
             return None
         if earlier:
             return awaiting(earlier)
-        ticket = self._situation.queue.tickets.get(job.id)
-        if ticket is None:
-            return None
-        if job.id in self._situation.clearings or job.id in self._situation.state.reservations.by_job:
-            return obstacle(self._situation, ticket) or self._kept.get(ticket.lane)
-        like = ticket.lane, job.spec.timeout_ms
-        if like not in self._obstacles:
-            self._obstacles[like] = obstacle(self._situation, ticket) or self._kept.get(ticket.lane)
-        return self._obstacles[like]
+        ticket = self._context.queue.tickets.get(job.id)
+        return self._explainer.obstacle(ticket) if ticket else None
 
     def _failure(self, job: Job, earlier: list[str]) -> Reason | None:
-        state = self._situation.state
+        state = self._context.state
         for each in earlier:
             if (outcome := state.outcome(each)) or each not in state.jobs:
                 return DependencyFailed(job=each, outcome=outcome or "unknown")
         limit_ms = gives_up_ms(job)
-        if limit_ms is None or self._situation.now_ms < limit_ms:
+        if limit_ms is None or self._context.now_ms < limit_ms:
             return None
         return WaitedTooLong(
             max_wait_ms=limit_ms - job.submitted_ms, cause=job.reason or self._reason(job, earlier)
         )
 
 
-def foretell(situation: Situation, arrivals: list[Ticket], decided: list[JobEvent]) -> Iterator[JobEvent]:
+def estimates_for(
+    context: SchedulingContext, arrivals: list[Ticket], decided: list[JobEvent]
+) -> Iterator[JobEvent]:
     """Estimates for new jobs that must wait. The longer the queue, the smaller the sample that gets one."""
-    stride = 1 + len(situation.queue.tickets) // _JOBS_TO_A_STRIDE
-    chosen = [each for each in arrivals if crc32(each.job.id.encode()) % stride == 0][:_MOST_FORETOLD_AT_ONCE]
+    stride = 1 + len(context.queue.tickets) // _JOBS_TO_A_STRIDE
+    chosen = [each for each in arrivals if crc32(each.job.id.encode()) % stride == 0][
+        :_MOST_ESTIMATED_AT_ONCE
+    ]
     if not chosen:
         return
-    forecast = Forecast(situation, Order(situation))
+    forecast = Forecast(context)
     reasons = {event.job: event.reason for event in decided if isinstance(event, Waiting)}
     warned = {event.job for event in decided if isinstance(event, Noted)}
     for ticket in chosen:
         job, reason = ticket.job, reasons.get(ticket.job.id)
         if reason is None or isinstance(reason, (*HOPELESS, Preempting)):
             continue
-        if told := forecast.estimate(ticket):
-            yield Estimated(job=job.id, **told._asdict())
+        if told := context.state.boundary.attempt(job.id, forecast.estimate, ticket):
+            yield told
             if job.id not in warned:
                 yield from warn_of_deadline(job, told.low_ms)
 

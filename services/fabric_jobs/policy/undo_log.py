@@ -8,10 +8,12 @@ from fabric_jobs.state.usage import Holding
 from fabric_schemas.claim import Claim, Slot
 
 
-class Trial:
+class UndoLog:
     def __init__(self, state: State) -> None:
         self._ledger, self._usage = state.ledger, state.usage
-        self._before: list[tuple[str, tuple[Claim, tuple[Slot, ...]] | None, Holding | None]] = []
+        self._before: list[tuple[str, tuple[Claim, tuple[Slot, ...]] | None, Holding | None, int]] = []
+        self.changes = self.version = 0
+        """Two moments with the same version have the same things held."""
 
     def hold(self, holding: Holding, claim: Claim, slots: Sequence[Slot]) -> None:
         self._note(holding.job)
@@ -34,7 +36,7 @@ class Trial:
 
     def undo(self, mark: int = 0) -> None:
         while len(self._before) > mark:
-            job, room, holding = self._before.pop()
+            job, room, holding, self.version = self._before.pop()
             if room:
                 self._ledger.hold(job, *room)
             else:
@@ -45,4 +47,7 @@ class Trial:
                 self._usage.release(job)
 
     def _note(self, job: str) -> None:
-        self._before.append((job, self._ledger.holdings.get(job), self._usage.holdings.get(job)))
+        self._before.append(
+            (job, self._ledger.holdings.get(job), self._usage.holdings.get(job), self.version)
+        )
+        self.version = self.changes = self.changes + 1

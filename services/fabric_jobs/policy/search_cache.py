@@ -1,9 +1,12 @@
-"""What admission remembers between passes so as not to repeat dear searches. A restart loses only time."""
+"""What admission remembers between cycles so as not to repeat dear searches. A restart loses only time."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fabric_jobs.policy.queue import Lane, Ticket
+from fabric_jobs.policy.context import SchedulingContext
+from fabric_jobs.policy.fleet import Route
+from fabric_jobs.policy.lanes import Lane, Size, Ticket
+from fabric_jobs.policy.preemption import Clearing, Preemptor
 from fabric_jobs.state import State
 from fabric_schemas.claim import Slot
 from fabric_schemas.events.policy import Reserved
@@ -21,7 +24,7 @@ class _Failure(NamedTuple):
     sequence: int
 
 
-class Recall:
+class SearchCache:
     """A search that looked at n runs is not repeated for n/10 ms, which bounds its share of the time."""
 
     def __init__(self, state: State) -> None:
@@ -30,10 +33,9 @@ class Recall:
         self._planned: dict[str, tuple[int, int]] = {}
         """By job, when, and at which revision of the ledger."""
         self._disturbed: set[str] = set()
-        self._failed: dict[tuple[Lane, int], _Failure] = {}
-        """By lane and timeout."""
+        self._failed: dict[tuple[Lane, Size], _Failure] = {}
         self.wake_ms: int | None = None
-        """When a search that the last pass put off is due."""
+        """When a search that the last cycle put off is due."""
 
     def begin(self, now_ms: int, *, whole: bool) -> None:
         self._now_ms = now_ms
@@ -64,8 +66,17 @@ class Recall:
             return self._puts_off(planned_ms + len(ledger.holdings) // 10)
         return self._now_ms < planned_ms + REPLAN_MS
 
-    def may_try_preempting(self, ticket: Ticket) -> bool:
-        failure = self._failed.get((ticket.lane, ticket.timeout_ms))
+    def clearing(self, context: SchedulingContext, ticket: Ticket, route: Route) -> Clearing | None:
+        """The room that preemption would give the job, unless a search has failed too lately."""
+        if not self._may_try_preempting(ticket):
+            return None
+        preemptor = Preemptor(context, ticket, route)
+        if (found := preemptor.clearing()) is None:
+            self._note_failed_preemption(ticket, preemptor.ripens_ms)
+        return found
+
+    def _may_try_preempting(self, ticket: Ticket) -> bool:
+        failure = self._failed.get((ticket.lane, ticket.size))
         if failure is None or failure.again_ms <= self._now_ms:
             return True
         # Only news is worth waking for, or two lanes would keep waking each other.
@@ -75,14 +86,14 @@ class Recall:
             self._puts_off(failure.ripens_ms)
         return False
 
-    def note_failed_preemption(self, ticket: Ticket, ripens_ms: int | None) -> None:
+    def _note_failed_preemption(self, ticket: Ticket, ripens_ms: int | None) -> None:
         """A job that has waited long can wait a little for the next try."""
         waited_ms = self._now_ms - ticket.job.since_ms
         pause_ms = max(len(self._state.usage.preemptible) // 10, min(waited_ms // 10, REPLAN_MS))
         # On a multiple of a power of two, so that lanes wake together.
         pause_ms = 1 << pause_ms.bit_length() >> 1
         again_ms = (self._now_ms // pause_ms + 1) * pause_ms if pause_ms else self._now_ms
-        self._failed[ticket.lane, ticket.timeout_ms] = _Failure(
+        self._failed[ticket.lane, ticket.size] = _Failure(
             min(again_ms, ripens_ms or again_ms), ripens_ms, self._state.sequence
         )
         if ripens_ms is not None:
