@@ -23,6 +23,8 @@ class DryRunQuestion(Model):
     spec: JobSpec
     pools: tuple[str, ...] = ()
     """The pools that it could be placed in."""
+    can_confine: bool = False
+    """Whether the asker would keep the job out of the answer's `closed_pools`."""
     manifests: bool = False
     """Whether the answer is to hold them."""
 
@@ -35,6 +37,8 @@ class DryRunAnswer(Model):
     """What the job's owner should know."""
     manifests: dict[str, tuple[dict[str, Any], ...]] = {}
     """By pool, the Kubernetes objects of its first replica."""
+    closed_pools: tuple[str, ...] = ()
+    """Those in which it would be refused, if there are others in which it would not."""
 
 
 class LogQuestion(Model):

@@ -32,7 +32,8 @@ _NO_DEVICES = Choice((), WHOLE_GPU)
 def fit(claim: Claim, node: NodeState) -> Slot | None:
     """The tightest slot for one replica, if there is any."""
     terms = terms_of(claim)[node.shape]
-    return next(slots_on(claim, terms, node), None) if is_eligible(claim, terms, node) else None
+    found = choices(claim, terms, node) if is_eligible(claim, terms, node) else None
+    return slot_of(claim, node, found[0]) if found else None
 
 
 def replicas_that_fit(claim: Claim, node: NodeState, most: int = UNLIMITED) -> int:
@@ -89,8 +90,8 @@ def slots_on(claim: Claim, terms: Terms, node: NodeState) -> Iterator[Slot]:
 
 def count_on(claim: Claim, terms: Terms, node: NodeState, most: int = UNLIMITED) -> int:
     for _, need, have in _sizes(claim, node):
-        if need:
-            most = min(most, max(0, have) // need)
+        if need and have < need * most:
+            most = max(0, have) // need
     if not terms.cards:
         return most
     if terms.plain:

@@ -3,24 +3,18 @@
 from collections.abc import AsyncIterator
 from pathlib import PurePosixPath
 
-from fabric_jobs.capacity.fit import fit
-from fabric_jobs.capacity.node_state import NodeState
-from fabric_jobs.capacity.offers import expected_node
-from fabric_jobs.executor.backend import Assignment
 from fabric_jobs.executor.kubernetes import quotas
 from fabric_jobs.executor.kubernetes.manifests import Manifests, Site
+from fabric_jobs.executor.kubernetes.rehearsal import as_if_placed
 from fabric_jobs.executor.kubernetes.status import clipped
 from fabric_jobs.executor.kubernetes.survey import Survey
 from fabric_jobs.kube import KubeClient, KubeError, KubeUnreachableError, Object, Resource
 from fabric_jobs.kube.objects import PODS, RESOURCE_CLAIMS, SERVICES
 from fabric_jobs.state import State
 from fabric_jobs.storage.locations import is_remote, local_path
-from fabric_schemas.claim import Claim, Slot
-from fabric_schemas.config import Config
-from fabric_schemas.node import NVIDIA, Device, Node
+from fabric_schemas.config.kubernetes import KubernetesConfig
 from fabric_schemas.problems import Problem
 from fabric_schemas.questions import DryRunAnswer, DryRunQuestion
-from fabric_schemas.records import Interval, Job, Phase, Run
 from fabric_schemas.spec import JobSpec
 
 VOLUME_CLAIMS = Resource("v1", "persistentvolumeclaims")
@@ -38,49 +32,60 @@ async def dry_run(
     if spec.setup and not config.cache_claim:
         notes.append("No cache outlives a run here, so `setup` downloads everything each time.")
     by_pool = {
-        pool: Manifests(_rehearsal(question, *_example(state, survey, pool, spec.claim), state), site)
-        for pool in question.pools or ("",)
+        pool: Manifests(as_if_placed(question, pool, state, survey), site) for pool in question.pools or ("",)
     }
     if objections := dict.fromkeys(text for each in by_pool.values() for text in each.objections()):
-        return DryRunAnswer(
-            problems=(*problems, *(Problem(code="not_allowed", message=t) for t in objections))
-        )
-    # The first of like pools stands for the others.
-    kinds = {
-        (config.pool(pool).model_dump_json(exclude={"selector"}), each.plugin_resources(0)): pool
-        for pool, each in reversed(by_pool.items())
-    }
-    by_pool = {pool: each for pool, each in by_pool.items() if pool in kinds.values()}
-    shown = {pool: _objects(each) for pool, each in by_pool.items()} if question.manifests else {}
+        problems += (Problem(code="not_allowed", message=text) for text in objections)
+        return DryRunAnswer(problems=tuple(problems))
+    kinds = _like_pools(by_pool)
+    shown = {pools[0]: _objects(by_pool[pools[0]]) for pools in kinds} if question.manifests else {}
+    refused: dict[tuple[str, ...], list[str]] = {}
     try:
-        for manifests in by_pool.values():
-            if (template := manifests.template(0)).capabilities and template.user != 0:
-                added = ", ".join(template.capabilities)
-                notes.append(
-                    f"{added} will have no effect: it runs as user {template.user}, and not as root."
-                )
-            async for refusal in _refusals(client, manifests, spec.replicas):
+        for pools in kinds:
+            notes += _idle_capabilities(by_pool[pools[0]])
+            async for refusal in _refusals(client, by_pool[pools[0]], spec.replicas):
                 if quotas.is_merely_full(refusal):
                     notes.append(f"A quota of namespace {namespace} is full for now ({refusal}).")
                 else:
-                    message = f"Kubernetes would refuse this job in namespace {namespace}: {refusal}"
-                    problems.append(Problem(code="kubernetes_refuses", message=message))
-        for mount in spec.volumes:
-            if await client.get(VOLUME_CLAIMS, mount.volume, namespace) is None:
-                message = (
-                    f"Namespace {namespace} has no PersistentVolumeClaim {mount.volume}. Correct `volumes`."
-                )
-                problems.append(Problem(code="volume_not_found", message=message))
-        if config.cache_claim and await client.get(VOLUME_CLAIMS, config.cache_claim, namespace) is None:
-            message = f"Namespace {namespace} lacks the cache's claim, {config.cache_claim}. Ask an operator."
-            problems.append(Problem(code="volume_not_found", message=message))
+                    refused.setdefault(pools, []).append(refusal)
+        problems += await _missing_volumes(client, spec, config, namespace)
     except KubeUnreachableError as error:
         return DryRunAnswer(problems=tuple(problems), unavailable=clipped(str(error)))
     except KubeError as error:
         problems.append(Problem(code="kubernetes_refuses", message=clipped(str(error))))
+    # One pool's template may need rights that the team lacks, which is no reason to keep it from the others.
+    has_others = question.can_confine and len(refused) < len(kinds)
+    closed = tuple(pool for pools in refused for pool in pools) if has_others else ()
+    for pools, refusals in refused.items():
+        if closed:
+            notes.append(
+                f"It stays out of pool {', '.join(pools)}, where Kubernetes would refuse it: {refusals[0]}"
+            )
+        else:
+            words = f"Kubernetes would refuse this job in namespace {namespace}"
+            problems += (Problem(code="kubernetes_refuses", message=f"{words}: {each}") for each in refusals)
     return DryRunAnswer(
-        problems=tuple(dict.fromkeys(problems)), notes=tuple(dict.fromkeys(notes)), manifests=shown
+        problems=tuple(dict.fromkeys(problems)),
+        notes=tuple(dict.fromkeys(notes)),
+        manifests={pool: objects for pool, objects in shown.items() if pool not in closed},
+        closed_pools=closed,
     )
+
+
+def _like_pools(by_pool: dict[str, Manifests]) -> list[tuple[str, ...]]:
+    """In groups that get the same objects."""
+    kinds: dict[object, tuple[str, ...]] = {}
+    for pool, each in by_pool.items():
+        kind = each.config.pool(pool).model_dump_json(exclude={"selector"}), each.plugin_resources(0)
+        kinds[kind] = *kinds.get(kind, ()), pool
+    return list(kinds.values())
+
+
+def _idle_capabilities(manifests: Manifests) -> list[str]:
+    template = manifests.template(0)
+    if not template.capabilities or template.user == 0:
+        return []
+    return [f"{', '.join(template.capabilities)} has no effect for user {template.user}, only for root."]
 
 
 def _unfit_for_a_pod(spec: JobSpec, site: Site) -> list[Problem]:
@@ -99,6 +104,20 @@ def _unfit_for_a_pod(spec: JobSpec, site: Site) -> list[Problem]:
                 f"A pod cannot see input {name} at {location}. Put it in a bucket, or on one of `volumes`."
             )
             problems.append(Problem(code="input_out_of_reach", message=message))
+    return problems
+
+
+async def _missing_volumes(
+    client: KubeClient, spec: JobSpec, config: KubernetesConfig, namespace: str
+) -> list[Problem]:
+    problems = []
+    for mount in spec.volumes:
+        if await client.get(VOLUME_CLAIMS, mount.volume, namespace) is None:
+            message = f"Namespace {namespace} has no PersistentVolumeClaim {mount.volume}. Correct `volumes`."
+            problems.append(Problem(code="volume_not_found", message=message))
+    if config.cache_claim and await client.get(VOLUME_CLAIMS, config.cache_claim, namespace) is None:
+        message = f"Namespace {namespace} lacks the cache's claim, {config.cache_claim}. Ask an operator."
+        problems.append(Problem(code="volume_not_found", message=message))
     return problems
 
 
@@ -133,59 +152,3 @@ def _cause(error: KubeError, name: str, namespace: str) -> str:
     if "violates PodSecurity" in cause:
         return f"{cause}. An operator must relax pod-security.kubernetes.io/enforce there, or the template."
     return cause
-
-
-def _example(state: State, survey: Survey, pool: str, claim: Claim) -> tuple[Node, Slot]:
-    """A node of the pool and a slot on it, made up if the pool has yet to buy one."""
-    for shape, shelves in state.ledger.shelves.items():
-        name = next((names[0] for names in shelves.values() if names), None)
-        if name and shape.node.pool == pool and (slot := fit(claim, state.ledger.nodes[name].emptied())):
-            return state.ledger.nodes[name].node, slot
-    config = state.config.kubernetes
-    node, slot = _made_up(state.config, pool, claim)
-    drivers = {
-        name for name, each in config.vendors.items() if each.dra and survey.has_dra_driver(each.dra.driver)
-    }
-    # With no DRA driver in the cluster there may be no API for claims either.
-    by_dra = config.mechanism_of(pool) == "dra"
-    gpus = tuple(
-        gpu.model_copy(update={"uuid": f"GPU-{index}"}) if by_dra and gpu.vendor in drivers else gpu
-        for index, gpu in enumerate(node.gpus)
-    )
-    return node.model_copy(update={"gpus": gpus}), slot
-
-
-def _made_up(config: Config, name: str, claim: Claim) -> tuple[Node, Slot]:
-    for pool in (each for each in config.pools if each.name == name):
-        nodes = [pool.machine.as_node("any", name)] if pool.machine else []
-        if growth := pool.grow:
-            nodes = [
-                expected_node(config, pool, growth, each)
-                for each in config.cloud.catalogue
-                if growth.lists(each)
-            ]
-        for node in nodes:
-            if slot := fit(claim, NodeState(node)):
-                return node, slot
-    card = Device(model="any", vendor=claim.gpu_vendor or NVIDIA)
-    node = Node(name="any", pool=name, cpu_milli=0, memory_bytes=0, gpus=(card,) * claim.gpu_count)
-    return node, Slot(node=node.name, devices=tuple(range(claim.gpu_count)), mig_profile=claim.mig_profile)
-
-
-def _rehearsal(question: DryRunQuestion, node: Node, slot: Slot, state: State) -> Assignment:
-    """The job as if its first run had been placed."""
-    replicas = question.spec.replicas
-    job = Job(
-        id=question.job,
-        team=question.team,
-        name="",
-        sequence=0,
-        submitted_ms=0,
-        updated_ms=0,
-        intervals=[Interval(Phase.ADMITTED, None, 0)],
-        applied=[],
-        request=None,
-        accepted=question.spec,
-        runs=(Run(1, (slot,) * replicas, metered_gpu_milli=0, guaranteed=False, placed_ms=0),),
-    )
-    return Assignment(job, (node,) * replicas, state.config.policy.grace_ms)

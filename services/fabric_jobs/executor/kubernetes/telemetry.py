@@ -5,6 +5,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import NamedTuple
 
 import httpx
@@ -61,12 +62,12 @@ class Telemetry:
 
     async def _sample(self, http: httpx.AsyncClient) -> None:
         running = [each for each in self._watched if each.job.phase is Phase.RUNNING]
-        unidentified = list(self._unidentified())
-        nodes = {node.name: node for node in unidentified}
+        to_identify = list(self._fractioning_nodes())
+        nodes = {node.name: node for node in to_identify}
         nodes |= {node.name: node for each in running for node in each.nodes if node}
         pages = await asyncio.gather(*(self._read(http, node) for node in nodes.values()))
         readings = dict(zip(nodes, pages, strict=True))
-        for node in unidentified:
+        for node in to_identify:
             ids = {each.number: each.uuid for each in readings[node.name] or ()}
             if all(in_order := [ids.get(str(index)) for index in range(len(node.gpus))]):
                 self._survey.identify_gpus(node.name, tuple(map(str, in_order)))
@@ -75,13 +76,13 @@ class Telemetry:
             on_nodes = [readings[node.name] if node else None for node in assignment.nodes]
             # Where no exporter is installed there is no meter that could be broken.
             if any(page is not None for page in on_nodes) or assignment.run.activity != "busy":
-                samples = [
-                    s for n, page in enumerate(on_nodes) for s in _of(assignment, manifests, n, page or [])
-                ]
-                if activity := meter.add(samples):
+                by_replica = (
+                    _samples(assignment, manifests, n, page or []) for n, page in enumerate(on_nodes)
+                )
+                if activity := meter.add(list(chain.from_iterable(by_replica))):
                     assignment.measured(activity)
 
-    def _unidentified(self) -> Iterator[Node]:
+    def _fractioning_nodes(self) -> Iterator[Node]:
         """Nodes whose cards may be given by annotation, of which a device plugin tells only the number."""
         state = self._service.state
         for node in (each.node for each in state.ledger.nodes.values()):
@@ -145,7 +146,7 @@ def readings_in(page: str, exporter: Exporter) -> list[Reading]:
     ]
 
 
-def _of(
+def _samples(
     assignment: Assignment, manifests: Manifests, replica: int, readings: list[Reading]
 ) -> Iterable[Sample | None]:
     """A replica's samples, with None for each card that has none. A shared card is busy if anybody is."""
@@ -159,6 +160,5 @@ def _of(
         by_index = {str(index) for index, card in zip(slot.devices, cards, strict=False) if not card.uuid}
         ids = {card.uuid for card in cards if card.uuid}
         found = [each for each in readings if each.uuid in ids or each.number in by_index]
-    return [each.sample for each in found] + [None] * (
-        len(slot.devices) - len({each.number for each in found})
-    )
+    unseen = len(slot.devices) - len({each.number for each in found})
+    return [each.sample for each in found] + [None] * unseen
