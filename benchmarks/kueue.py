@@ -76,7 +76,7 @@ async def rate(workload, scale, folder, release):
 
 
 def operators_file(workload):
-    """The fleet is the sum of the guarantees."""
+    """Kueue's test has quotas and no nodes, so the fleet is twice the guarantees."""
     cores = {"cpu": workload.teams_in_each * GUARANTEED_CORES}
     departments = {
         f"d{number}": {"guaranteed": cores, "limit": cores} for number in range(workload.departments)
@@ -87,8 +87,8 @@ def operators_file(workload):
         for department in departments
         for number in range(workload.teams_in_each)
     }
-    machine = {"cpu": cores["cpu"], "memory": "64Ti", "disk": "64Ti"}
-    pools = [{"name": "cpu", "nodes": len(departments), "machine": machine}]
+    machine = {"cpu": 6 * GUARANTEED_CORES, "memory": "1Ti", "disk": "4Ti"}
+    pools = [{"name": "cpu", "nodes": len(teams) // 3, "machine": machine}]
     return {"pools": pools, "departments": departments, "teams": teams, "policy": {"min_run": "0s"}}
 
 

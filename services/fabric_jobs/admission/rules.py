@@ -108,8 +108,7 @@ class AdmissionRules:
     def _may_be_wanted(self, job: Job) -> bool:
         entitlements, lines = self.indexes.entitlements, self.indexes.queue.lines
         rank = entitlements.config.policy.rank_of(job.priority)
-        outranked = any(line.job_class.rank > rank for line in lines)
-        return outranked or bool(entitlements.promised_resources)
+        return bool(entitlements.promised_resources) or any(line.job_class.rank > rank for line in lines)
 
     def _note(self, state: State, job: Job) -> None:
         due_ms = partial(idle_due_ms, state) if job.stage is Stage.PLACED else gives_up_ms
