@@ -72,21 +72,19 @@ class Calendar:
             and (guessed_end_ms > each.start_ms or guessed_end_ms > self._open_until_ms(each))
         )
 
-    def likely_start_ms(self, reservation: Reserved) -> int:
-        ledger, holdings = self._state.ledger, self._state.usage.holdings
-        held = (holdings[job] for slot in reservation.slots for job in ledger.holders_of(slot.node))
-        awaited = (each for each in held if each.ends_ms <= reservation.start_ms)
-        return max((each.likely_end_ms(self._as_of_ms) for each in awaited), default=self._as_of_ms)
-
     def _open_until_ms(self, reservation: Reserved) -> int:
         """To guesses. They stop once the job has waited long enough, which bounds the harm of wrong ones."""
-        if reservation.job not in self._likely_ms:
-            waited_ms = self._as_of_ms - waiting_since_ms(self._state.jobs[reservation.job])
-            is_patient = waited_ms < self._state.config.policy.learnt.guess_for_ms
-            self._likely_ms[reservation.job] = (
-                self.likely_start_ms(reservation) if is_patient else self._as_of_ms
+        state, job, as_of_ms = self._state, reservation.job, self._as_of_ms
+        if as_of_ms - waiting_since_ms(state.jobs[job]) >= state.config.policy.learnt.guess_for_ms:
+            return as_of_ms
+        if job not in self._likely_ms:
+            awaited = (
+                each
+                for each in _holdings_on(state, reservation.slots)
+                if each.ends_ms <= reservation.start_ms
             )
-        return self._likely_ms[reservation.job]
+            self._likely_ms[job] = max((each.likely_end_ms(as_of_ms) for each in awaited), default=as_of_ms)
+        return self._likely_ms[job]
 
     def closed_to(self, spec: JobSpec, outstayed: tuple[str, ...], also: Container[str]) -> Container[str]:
         """The nodes on which the job would delay one of those reservations, and the others given."""
@@ -181,13 +179,21 @@ def first_opening(
         """A run that came in on a guess is taken at its word, so that its node stays in the reservation."""
         return holding.likely_end_ms(now_ms) if holding.predicted else holding.ends_ms
 
-    holdings = state.usage.holdings
+    def ends_by(time_ms: int, holding: Holding) -> bool:
+        return planned_end_ms(holding) <= time_ms
+
     for end_ms, node in _as_they_free(state, planned_end_ms, lambda node: terms[node.shape].least_milli):
-        if slots := room_with(node_without(state, node, lambda each: planned_end_ms(each) <= end_ms), end_ms):  # noqa: B023
-            on_nodes = (holdings[job] for slot in slots for job in ledger.holders_of(slot.node))
-            last = max((each for each in on_nodes if planned_end_ms(each) <= end_ms), key=_END)
-            return Opening(slots, max(now_ms, last.ends_ms), last.job)
+        has_ended = partial(ends_by, end_ms)
+        if slots := room_with(node_without(state, node, has_ended), end_ms):
+            last = max(filter(has_ended, _holdings_on(state, slots)), key=_END, default=None)
+            return (
+                Opening(slots, max(now_ms, last.ends_ms), last.job) if last else Opening(slots, end_ms, None)
+            )
     return None
+
+
+def _holdings_on(state: State, slots: Iterable[Slot]) -> Iterator[Holding]:
+    return (state.usage.holdings[job] for slot in slots for job in state.ledger.holders_of(slot.node))
 
 
 def _as_they_free(

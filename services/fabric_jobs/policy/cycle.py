@@ -98,28 +98,24 @@ class AdmissionCycle:
         assessment = gates.assess(context, ticket)
         if assessment.room:
             return self._admit(ticket, self._sparing_reservations(ticket, assessment.room))
-        self.refusals[ticket], shortfall, routes = (
-            assessment.refusal,
-            assessment.shortfall,
-            context.routes(ticket),
-        )
-        if not routes:
+        self.refusals[ticket], shortfall = assessment.refusal, assessment.shortfall
+        if not (routes := context.routes(ticket)):
             return False
         reserved = is_stuck = False
         if shortfall or not assessment.refusal:
             if self._take_over(ticket) or self._preempt(ticket, routes[0]):
                 return True
+            self._roomless.append(ticket.lane)
             if shortfall:
                 context.first_short.setdefault(shortfall.scope, job.id)
             if (not shortfall or self._order.is_first_by_age(ticket.lane.line)) and self._may_reserve(ticket):
                 reserved = self._reserve(ticket, routes[0])
                 is_stuck = not reserved and not self._fits_when_idle(ticket, routes[0])
-        self._roomless.append(ticket.lane)
-        if ticket.lane.is_mixed:
-            walk.add(ticket.lane.first_smaller(ticket, partial(self._has_a_chance, routes[0], is_stuck)))
+        walk.add(ticket.lane.first_smaller(ticket, partial(self._has_a_chance, routes[0], is_stuck)))
         return reserved and self._may_reserve(ticket)
 
     def _has_a_chance(self, route: Route, may_reserve: bool, ticket: Ticket) -> bool:
+        """`may_reserve` if the job ahead could not, since the nodes that are up are too small for it."""
         return bool(
             gates.assess(self._context, ticket).room
             or (may_reserve and self._fits_when_idle(ticket, route))
@@ -137,9 +133,8 @@ class AdmissionCycle:
         at_risk = {slot.node for each in others if each.start_ms < ends_ms for slot in each.slots}
         if at_risk.isdisjoint(slot.node for slot in room.slots):
             return room
-        other = context.room(
-            ticket, room.route, Barred(at_risk, gates.off_limits(context, ticket, room.route))
-        )
+        barred = Barred(at_risk, gates.off_limits(context, ticket, room.route))
+        other = context.room(ticket, room.route, barred)
         return (other and gates.assess_in(context, ticket, other).room) or room
 
     def _admit(self, ticket: Ticket, room: Room) -> bool:
@@ -247,11 +242,8 @@ class AdmissionCycle:
     def _reserve(self, ticket: Ticket, route: Route) -> bool:
         context, job, band = self._context, ticket.job, self._order.band(ticket)
         most = context.policy.reservations
-        pools = {
-            pool
-            for pool in context.fleet.suitable_pools(job.spec, route)
-            if self._reserving[band, pool] < most
-        }
+        suitable = context.fleet.suitable_pools(job.spec, route)
+        pools = {pool for pool in suitable if self._reserving[band, pool] < most}
         if not pools:
             return False
         booked, reservation = context.calendar.bookings, self._before.get(job.id)
