@@ -122,6 +122,22 @@ def test_a_job_adds_only_what_the_operator_allows(templated, team, pod, words):
     assert words in problem.message
 
 
+def test_a_job_stays_out_of_a_pool_whose_template_its_namespace_refuses(templated):
+    rdma = {"pod": {"user": 0, "capabilities": "IPC_LOCK"}}
+    apply(templated, TEMPLATES | {"pools": {"a100": rdma}})
+    try:
+        anywhere = wait_until(
+            lambda: (found := check(templated, pools=[], resources={"gpu": 1})).spec.pools and found
+        )
+        only_there = check(templated, resources={"gpu": "A100"}, pools=[])
+    finally:
+        apply(templated, TEMPLATES)
+
+    assert (anywhere.spec.pools, list(anywhere.manifests)) == (("plugin",), ["plugin"])
+    assert any("stays out of pool a100" in note for note in anywhere.notes)
+    assert "violates PodSecurity" in only_there.problems[0].message
+
+
 def test_root_and_host_paths_need_the_namespaces_leave_too(templated):
     pod, namespace = (
         {"user": 0, "capabilities": "IPC_LOCK", "templates": "tools"},

@@ -333,6 +333,16 @@ class _Examination:
             self._findings.problems += answer.problems
             self._findings.notes += answer.notes
             self._findings.manifests = answer.manifests
+            if answer.closed_pools:
+                self._confine(tuple(pool for pool in pools if pool not in answer.closed_pools))
+
+    def _confine(self, pools: tuple[str, ...]) -> None:
+        """Judged again, since a gang may have needed the other pools too."""
+        self._amend(pools=pools)
+        needs = Requirements.of(self._team, self._spec, self._config, self._image)
+        verdict = self._tools.fleet.judge(needs, self._tools.service.now_ms())
+        self._findings.problems += verdict.problems
+        self._findings.pools = verdict.pools
 
     async def _dry_run(self, pools: tuple[str, ...]) -> DryRunAnswer | None:
         async def look() -> DryRunAnswer:
@@ -341,6 +351,7 @@ class _Examination:
                 team=self._team,
                 spec=self._spec,
                 pools=pools,
+                can_confine=True,
                 manifests=self._request.manifests,
             )
             try:
