@@ -51,21 +51,21 @@ class SlurmUnavailableError(Exception):
     """Why Slurm cannot run on this machine."""
 
 
-def unpack() -> None:
-    if (UNPACKED / "done").exists():
+def unpack(packages: tuple[str, ...] = PACKAGES) -> None:
+    if (done := UNPACKED / f"{packages[0]}.done").exists():
         return
     if not shutil.which("apt-get"):
         raise SlurmUnavailableError("it comes from Debian's packages, and this machine has no apt-get")
     UNPACKED.mkdir(parents=True, exist_ok=True)
     try:
-        plan = _output("apt-get", "install", "--simulate", "--no-install-recommends", *PACKAGES)
-        _output("apt-get", "download", *{*PACKAGES, *re.findall(r"^Inst (\S+)", plan, re.M)}, cwd=UNPACKED)
+        plan = _output("apt-get", "install", "--simulate", "--no-install-recommends", *packages)
+        _output("apt-get", "download", *{*packages, *re.findall(r"^Inst (\S+)", plan, re.M)}, cwd=UNPACKED)
     except subprocess.CalledProcessError as error:
         raise SlurmUnavailableError(f"{error.stderr.strip()} (try `apt-get update`)") from None
     for package in UNPACKED.glob("*.deb"):
         _output("dpkg-deb", "--extract", package, UNPACKED)
         package.unlink()
-    (UNPACKED / "done").touch()
+    done.touch()
 
 
 def _output(*command, **options) -> str:
@@ -73,7 +73,7 @@ def _output(*command, **options) -> str:
 
 
 class Slurm:
-    def __init__(self, folder: Path, slots: int, scheduling: str) -> None:
+    def __init__(self, folder: Path, slots: int, scheduling: str, **settings: object) -> None:
         # The daemons can be told to bind only to what this machine's name resolves to.
         host = socket.gethostname()
         if not ipaddress.ip_address(address := socket.gethostbyname(host)).is_loopback:
@@ -82,8 +82,8 @@ class Slurm:
         self.folder = folder
         for name in ("state", "spool", "no-cgroups"):
             (folder / name).mkdir(parents=True)
-        self._configure(host.partition(".")[0], address, slots, scheduling)
-        self._env = {
+        self._configure(host.partition(".")[0], address, slots, scheduling, settings)
+        self.env = {
             "PATH": os.environ["PATH"],
             "SLURM_CONF": str(folder / "slurm.conf"),
             "LD_LIBRARY_PATH": f"{LIBRARIES}:{LIBRARIES / 'slurm-wlm'}",
@@ -100,11 +100,9 @@ class Slurm:
             "slurmctld": [sbin / "slurmctld-wlm", "-D", "-c"],
             "slurmd": [sbin / "slurmd-wlm", "-D", "-N", "node", "-d", sbin / "slurmstepd-wlm"],
         }
-        self._daemons = {
-            name: Server(folder / name, words, env=self._env) for name, words in commands.items()
-        }
+        self.daemons = {name: Server(folder / name, words, env=self.env) for name, words in commands.items()}
 
-    def _configure(self, host: str, address: str, slots: int, scheduling: str) -> None:
+    def _configure(self, host: str, address: str, slots: int, scheduling: str, changes: dict) -> None:
         folder, user = self.folder, getpass.getuser()
         settings = TUNING | {
             "ClusterName": "bench",
@@ -135,6 +133,7 @@ class Slurm:
             "NodeName": f"node NodeHostname={host} NodeAddr={address} CPUs={slots}",
             "PartitionName": "all Nodes=node Default=YES",
         }
+        settings |= changes
         (folder / "slurm.conf").write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
         # slurmd loads a cgroup plugin even when nothing uses one, so it is pointed at an empty folder.
         (folder / "cgroup.conf").write_text(
@@ -143,7 +142,7 @@ class Slurm:
 
     def __enter__(self):
         with ExitStack() as stack:
-            for daemon in self._daemons.values():
+            for daemon in self.daemons.values():
                 stack.enter_context(daemon)
                 wait_until((self.folder / "munge.socket").exists, "munged to start")
             wait_until(self._is_idle, "Slurm's node to be idle")
@@ -162,20 +161,23 @@ class Slurm:
                 wait_until(self._is_idle, "Slurm's last job to end")
 
     def _is_idle(self) -> bool:
-        for name, daemon in self._daemons.items():
+        for name, daemon in self.daemons.items():
             if not daemon.alive():
                 raise SlurmUnavailableError(f"{name} exited: {daemon.log()[-1000:]}")
-        return self._call("sinfo", "--noheader", "--format=%t").strip() == "idle"
+        return (
+            self.call("sinfo", "--noheader", "--nodes=node", "--partition=all", "--format=%t").strip()
+            == "idle"
+        )
 
     def processes(self) -> dict[str, psutil.Process]:
-        return {name: psutil.Process(daemon.pid) for name, daemon in self._daemons.items()}
+        return {name: psutil.Process(daemon.pid) for name, daemon in self.daemons.items()}
 
     @property
     def version(self) -> str:
-        return self._call("sinfo", "--version").strip()
+        return self.call("sinfo", "--version").strip()
 
     def submit(self, script: str, *options: str) -> None:
-        self._call("sbatch", "--output=/dev/null", "--time=10", *options, "--wrap", script)
+        self.call("sbatch", "--output=/dev/null", "--time=10", *options, "--wrap", script)
 
     def run(self, script: str, count: int, *, as_array: bool) -> None:
         """Return once `count` jobs have completed."""
@@ -192,10 +194,10 @@ class Slurm:
             time.sleep(0.25)  # asking more often would slow it down
 
     def _finished(self) -> int:
-        counts = dict(re.findall(r"Jobs (completed|failed|canceled):\s+(\d+)", self._call("sdiag")))
+        counts = dict(re.findall(r"Jobs (completed|failed|canceled):\s+(\d+)", self.call("sdiag")))
         if int(counts["failed"]) or int(counts["canceled"]):
-            raise SlurmUnavailableError(f"its jobs fail: {self._daemons['slurmd'].log()[-1000:]}")
+            raise SlurmUnavailableError(f"its jobs fail: {self.daemons['slurmd'].log()[-1000:]}")
         return int(counts["completed"])
 
-    def _call(self, program: str, *arguments: str) -> str:
-        return _output(UNPACKED / "usr/bin" / program, *arguments, env=self._env, cwd=self.folder)
+    def call(self, program: str, *arguments: str) -> str:
+        return _output(UNPACKED / "usr/bin" / program, *arguments, env=self.env, cwd=self.folder)

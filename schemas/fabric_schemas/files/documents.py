@@ -53,17 +53,27 @@ class Document:
 
 def load_yaml(data: bytes, filename: str | None = None, max_bytes: int = MAX_FILE_BYTES) -> Document:
     """Read one YAML or JSON document, or raise BadFile."""
+    return _load(data, filename, max_bytes, several=False)
+
+
+def load_yaml_stream(data: bytes, filename: str | None = None, max_bytes: int = MAX_FILE_BYTES) -> Document:
+    """Read documents that `---` separates. The value is the list of those that are not empty."""
+    return _load(data, filename, max_bytes, several=True)
+
+
+def _load(data: bytes, filename: str | None, max_bytes: int, *, several: bool) -> Document:
     document = Document(filename=filename)
-    text = _decode(data, document, max_bytes)
+    text = decode(data, filename, max_bytes)
     if pasted := _PASTED_SPACE.search(text):
         message = "this line has a no-break or invisible space, as pasted text often does: retype its spaces"
         document.refuse("syntax", message, _line_at(text, pasted.end()))
     try:
-        _YamlReader(document, yaml.parse(text, _LOADER), max_bytes).read()
+        _YamlReader(document, yaml.parse(text, _LOADER), max_bytes).read(several)
     except yaml.MarkedYAMLError as error:
         # A few things are JSON but not YAML, such as an escaped surrogate pair.
         if text.lstrip().startswith('{"'):
-            return Document(load_json(data, filename, max_bytes), filename)
+            value = load_json(data, filename, max_bytes)
+            return Document([value] if several else value, filename)
         document.refuse("syntax", *_explain(error, text))
     except yaml.reader.ReaderError as error:
         control = yaml.reader.Reader.NON_PRINTABLE.search(text)
@@ -86,7 +96,7 @@ def load_json(data: bytes, filename: str | None = None, max_bytes: int = MAX_FIL
 
     try:
         return json.loads(
-            _decode(data, document, max_bytes),
+            decode(data, filename, max_bytes),
             object_pairs_hook=mapping,
             parse_float=_scalar,
             parse_int=_scalar,
@@ -98,7 +108,9 @@ def load_json(data: bytes, filename: str | None = None, max_bytes: int = MAX_FIL
         document.refuse("too_large", f"nested more than {MAX_DEPTH} levels deep")
 
 
-def _decode(data: bytes, document: Document, max_bytes: int) -> str:
+def decode(data: bytes, filename: str | None, max_bytes: int) -> str:
+    """A file's text, with plain line ends. Or raise BadFile."""
+    document = Document(filename=filename)
     if len(data) > max_bytes:
         document.refuse("too_large", f"larger than the limit of {format_bytes(max_bytes)}")
     try:
@@ -154,16 +166,20 @@ class _YamlReader:
         self._values_left = MAX_VALUES
         self._text_left = 2 * max_bytes
 
-    def read(self) -> None:
+    def read(self, several: bool) -> None:
+        values: list[Any] = []
         for event in self._events:
             if not isinstance(event, yaml.NodeEvent):
                 continue
-            value = self._value(event, ())
+            value = self._value(event, (len(values),) if several else ())
             if value is None:
                 continue
-            if self._document.value is not None:
+            if values and not several:
                 self._refuse("syntax", "a second document starts here: keep one in each file", event)
-            self._document.value = value
+            if several and event.start_mark:
+                self._document.lines[(len(values),)] = event.start_mark.line + 1
+            values.append(value)
+        self._document.value = values if several else next(iter(values), None)
         if self._problems:
             raise BadFile(self._problems)
 

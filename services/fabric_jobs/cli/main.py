@@ -12,6 +12,7 @@ from fabric_jobs.cli.commands import (
     backup,
     capacity,
     config,
+    convert,
     doctor,
     download,
     fleet,
@@ -42,6 +43,7 @@ _COMMANDS = (
     backup.register,
     capacity.register,
     config.register,
+    convert.register,
     doctor.register,
     download.register,
     fleet.register,
@@ -63,7 +65,7 @@ _COMMANDS = (
 
 # A command that is not named here is listed under Operate.
 _SECTIONS = {
-    "Run jobs": ("run", "submit", "check", "rerun", "cancel", "hold", "release", "priority"),
+    "Run jobs": ("run", "submit", "check", "convert", "rerun", "cancel", "hold", "release", "priority"),
     "Ask about jobs": ("why", "status", "list", "logs", "wait", "download", "timeline", "trace", "events"),
     "Ask about the fleet": ("nodes", "capacity", "policy", "usage", "waits", "simulate", "web", "whoami"),
     "Operate": ("up", "doctor", "config"),

@@ -162,6 +162,7 @@ def run(
 
     Ctrl-C cancels the job.
     """
+    from fabric_jobs.cli.foreign import look_at_program
     from fabric_jobs.client import Client
     from fabric_schemas.files.job import validate_job
 
@@ -178,6 +179,7 @@ def run(
         topology={"one_per_node": one_per_node},
     )
     job = validate_job(request).anchored(Path.cwd())
+    look_at_program(job.command)
     with Client() as client:
         submission = _send(client, job, None)
         if detach or as_json:
@@ -210,15 +212,21 @@ def _variables(pairs: Pairs, expand: bool) -> dict[str, str]:
 
 def _read(file: Path, env: Pairs) -> "JobFile":
     import sys
+    from contextlib import nullcontext
 
-    from fabric_jobs.client.files import load_job
+    from fabric_jobs.cli.foreign import refuse_if_foreign
     from fabric_schemas.files.documents import MAX_FILE_BYTES
+    from fabric_schemas.files.errors import BadFile
     from fabric_schemas.files.job import read_job, validate_job
 
-    if str(file) == "-":
-        job = read_job(sys.stdin.buffer.read(MAX_FILE_BYTES + 1), "<stdin>").anchored(Path.cwd())
-    else:
-        job = load_job(file)
+    is_piped = str(file) == "-"
+    with nullcontext(sys.stdin.buffer) if is_piped else file.open("rb") as stream:
+        data = stream.read(MAX_FILE_BYTES + 1)
+    try:
+        job = read_job(data, "<stdin>" if is_piped else str(file)).anchored(file.parent)
+    except BadFile as error:
+        refuse_if_foreign(data, str(file), error)
+        raise
     return validate_job(job.to_request() | {"env": job.env | _variables(env, job.expand)}) if env else job
 
 

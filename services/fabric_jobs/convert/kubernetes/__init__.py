@@ -1,0 +1,1 @@
+"""Kubernetes manifests: Jobs, and the objects that configure Kueue."""

@@ -1,0 +1,1 @@
+"""sbatch scripts, read as Slurm reads them."""
