@@ -1,5 +1,8 @@
 """What a waiting job is told about its future."""
 
+import random
+from statistics import mean
+
 from fabric_jobs.policy.description import describe
 from tests.support.builders import node, spec
 from tests.support.simulation import Scenario, ms
@@ -86,3 +89,24 @@ def test_estimates_learn_that_runs_end_long_before_their_timeouts():
     assert record.estimates > 100
     assert record.in_range_percent > 70
     assert record.median_error_factor < 2
+
+
+def test_ranges_hold_eight_times_in_ten_where_timeouts_say_nothing():
+    draw, fleet, at = random.Random(1), Scenario(node(gpus=4)), 0
+    for index in range(700):
+        at += round(draw.expovariate(1 / ms("9m")))
+        runtime = round(ms("10m") * draw.lognormvariate(0, 1.3))
+        fleet.submit(f"j{index}", at=at, gpu=draw.choice([1, 1, 2]), timeout="7d", runtime=runtime)
+    fleet.run()
+    scores = list(fleet.state.history.scores)[100:]
+    assert 0.74 < mean(score.in_range for score in scores) < 0.88
+
+
+def test_a_range_that_is_no_use_says_so():
+    def estimate(timeout):
+        fleet = Scenario(node(gpus=1))
+        fleet.submit("running", gpu=1, timeout=timeout)
+        return outlook_of(fleet, fleet.submit("mine", gpu=1)).estimate
+
+    assert (estimate("1h").too_wide, estimate("1h").high) == (False, ms("1h"))
+    assert estimate("7d").too_wide

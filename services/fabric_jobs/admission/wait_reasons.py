@@ -23,7 +23,7 @@ from fabric_schemas.reasons.placement import NodesUnavailable, NoRoom
 from fabric_schemas.reasons.provisioner import PoolAtMaximum
 from fabric_schemas.records import Job, Stage
 
-_JOBS_TO_A_STRIDE = 64
+_JOBS_TO_A_STRIDE = 128
 _MOST_ESTIMATED_AT_ONCE = 16
 _FLEET_IS_BUSY = (NoRoom, CannotClear, Requeued)
 """These give way to one another as the queue moves, which is no news."""

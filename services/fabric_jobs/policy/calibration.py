@@ -15,9 +15,9 @@ _QUANTILES = (0.1, 0.5, 0.9)
 _RIDGE = 10
 _NEIGHBOURHOOD = 4
 """The squared distance between features at which an earlier wait counts for a third."""
-_FIRST_ERRORS = np.array([NormalDist(0, 1.2).inv_cdf((index + 0.5) / 10) for index in range(10)])
+_FIRST_ERRORS = np.array([NormalDist(0, 2).inv_cdf((index + 0.5) / 10) for index in range(10)])
+"""Assumed where there are few similar waits to go by, as in a sudden burst of unknown jobs."""
 _FIRST_WEIGHTS = np.full(10, 0.5)
-"""Errors that are assumed until there are some to go by: a range from a fifth to five times."""
 _LONGEST_LOG = math.log(2**53)
 
 
@@ -37,9 +37,11 @@ class Calibration:
 
     def waits_ms(self, features: tuple[float, ...]) -> list[int]:
         """The low, likely and high."""
-        distances = np.square(self._features - features).sum(axis=1)
-        weights = np.concatenate([_FIRST_WEIGHTS, np.exp(-distances / _NEIGHBOURHOOD)])[self._order].cumsum()
+        likeness = np.exp(-np.square(self._features - features).sum(axis=1) / _NEIGHBOURHOOD)
+        weights = np.concatenate([_FIRST_WEIGHTS, likeness])[self._order].cumsum()
         low, middle, high = self._left[np.searchsorted(weights, np.multiply(_QUANTILES, weights[-1]))]
-        likely = features[0] + self._bias[0] + self._bias[1:] @ (features - self._centre) + middle
+        # Far from what it has seen, the regression is not to be trusted.
+        bias = (self._bias[0] + self._bias[1:] @ (features - self._centre)) * likeness.sum() / weights[-1]
+        likely = features[0] + bias + middle
         logs = likely + (low - middle) * self._stretch[0], likely, likely + (high - middle) * self._stretch[1]
         return [max(0, round(math.exp(min(each, _LONGEST_LOG))) - PAD_MS) for each in logs]

@@ -58,7 +58,7 @@ class Forecast:
         )
         sizes = math.log1p(sum(ahead.values())), math.log(max(1, ticket.load_milli / WHOLE_GPU))
         features = tuple(round(each, 2) for each in (*map(log_wait, spans_ms), *sizes))
-        latest_ms = self._promised_ms(ticket, shortfall)
+        latest_ms = self._latest_ms(ticket, shortfall)
         low_ms, likely_ms, high_ms = (
             min(latest_ms, earliest_ms + each) for each in self._calibration.waits_ms(features)
         )
@@ -168,8 +168,16 @@ class Forecast:
             for lane, count in ahead.items()
         ]
 
-    def _promised_ms(self, ticket: Ticket, shortfall: Shortfall | None) -> float:
+    def _latest_ms(self, ticket: Ticket, shortfall: Shortfall | None) -> float:
+        """What its reservation promises, or if no other job waits, the timeouts of all that runs."""
         reservation = self._state.reservations.by_job.get(ticket.job.id)
         if reservation and (reservation.victims or not shortfall):
             return max(self._now_ms, reservation.start_ms)
+        holdings, waiting = self._state.usage.holdings, self._context.queue.tickets
+        if (
+            holdings
+            and waiting.keys() <= {ticket.job.id}
+            and not (shortfall and shortfall.scope.kind == "budget")
+        ):
+            return max(self._now_ms, *(each.ends_ms for each in holdings.values()))
         return math.inf
