@@ -137,6 +137,16 @@ def test_a_type_without_nvlink_is_bought_no_more_for_jobs_that_need_it_and_still
     assert (other.outcome, job.reason.code) == ("succeeded", "purchases_stopped")
 
 
+def test_machines_that_served_other_jobs_stop_only_their_own_type():
+    s = Faulty("no NVLink", lambda order: order.type.name == "p5")
+    s.submit("unlinked", gpu=8, replicas=4)
+    s.until("10m")
+    s.submit("linked", **TRAINING)
+    s.until("15m")
+
+    assert (s.bought(), s.running()) == (["p5"] * 4 + ["p6"], {"linked", "unlinked"})
+
+
 def test_one_bad_type_leaves_the_last_try_to_another():
     s = Faulty("no GPUs", lambda order: order.type.name == "p5")
     job = s.submit("a", **TRAINING)

@@ -7,7 +7,7 @@ one of them wastes at most three machines, or those that were already on their w
 """
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,11 +18,17 @@ from fabric_jobs.capacity.topology import domain_of
 from fabric_jobs.state.machines import Machine
 from fabric_jobs.state.outcomes import Ask, Outcome
 from fabric_jobs.state.tables import Tables
+from fabric_schemas.node import Node
 from fabric_schemas.unmet import Unmet
 
 MOST_USELESS_MACHINES = 3
 
-_SIZES = {"cpu": "cpu_milli", "memory": "memory_bytes", "scratch": "scratch_bytes"}
+_SIZES: dict[str, Callable[[Node], int]] = {
+    "cpu": lambda node: node.cpu_milli,
+    "memory": lambda node: node.memory_bytes,
+    "scratch": lambda node: node.scratch_bytes,
+    "gpu_memory": lambda node: max((gpu.memory_bytes for gpu in node.gpus), default=0),
+}
 
 
 class Suspect(NamedTuple):
@@ -36,6 +42,13 @@ class Strike(NamedTuple):
     fault: str
     surprises: tuple[Unmet, ...] = ()
     """What its node lacked, and the operator's file had promised."""
+
+    @property
+    def suspects(self) -> set[Suspect]:
+        """A machine that served other jobs was not wasted, and speaks only for its type."""
+        return {
+            each for each in suspects_of(self.outcome.key) if each.trait == "type" or not self.outcome.has_run
+        }
 
     @property
     def is_unexplained(self) -> bool:
@@ -105,7 +118,7 @@ class Lessons:
         for strike in filter(None, (self._strike(each, ask) for each in self._outcomes)):
             proofs = (each for each in self._outcomes if self._disproves(each, strike, ask))
             cleared = {suspect for each in proofs for suspect in suspects_of(each.key)}
-            for suspect in set(suspects_of(strike.outcome.key)) - cleared:
+            for suspect in strike.suspects - cleared:
                 open_strikes[suspect].append(strike)
         found = ((offer, self._doubt(offer, open_strikes)) for offer in (offers if open_strikes else ()))
         unproven = {offer: doubt for offer, doubt in self._unproven.items() if offer in offers}
@@ -183,10 +196,12 @@ class Lessons:
 
     def _bears_on(self, offer: Offer, strike: Strike) -> bool:
         """A node that was merely too small says nothing of a type that is large enough to lose as much."""
-        promised = self._supply.expected.get((strike.outcome.key.pool, strike.outcome.key.type))
-        return not strike.surprises or not all(
+        if not strike.surprises:
+            return True
+        promised = self._supply.expected[strike.outcome.key.pool, strike.outcome.key.type]
+        return not all(
             (size := _SIZES.get(each.constraint))
-            and getattr(offer.empty.node, size) * int(each.have) >= getattr(promised, size) * int(each.need)
+            and size(offer.empty.node) * int(each.have) >= size(promised) * int(each.need)
             for each in strike.surprises
         )
 
