@@ -10,7 +10,7 @@ MANIFEST_NAME = "manifest.json"
 
 MAX_OUTPUT_FILES = 1_000_000
 """Of one run, folders included. A manifest is held in memory whole."""
-MAX_MANIFEST_BYTES = 2**30
+MAX_MANIFEST_BYTES = 2**29
 
 SkipReason = Literal[
     "link_leaves_outputs", "not_a_file", "unsafe_name", "unreadable", "lost_with_node", "too_many_files"
@@ -79,12 +79,17 @@ class Skipped(Model):
         return f"{self.path} ({_WHY_SKIPPED[self.reason]})"
 
 
+# A job can write these lists, and an error for each of a million items would take gigabytes.
+Files = Annotated[tuple[File, ...], Field(fail_fast=True)]
+Subfolders = Annotated[tuple[Subfolder, ...], Field(fail_fast=True)]
+
+
 class Receipt(Model):
     """What one replica handed to Fabric's own store, written after the files themselves."""
 
-    files: tuple[File, ...] = ()
-    folders: tuple[Subfolder, ...] = ()
-    skipped: tuple[Skipped, ...] = ()
+    files: Files = ()
+    folders: Subfolders = ()
+    skipped: Annotated[tuple[Skipped, ...], Field(fail_fast=True)] = ()
     log: File | None = None
 
 
@@ -97,11 +102,11 @@ class Manifest(Model):
     submitted_ms: int
     run: int = Field(description="The job's last run.")
     complete: bool = Field(description="Whether that run finished its work. If not, `files` is empty.")
-    files: tuple[File, ...] = Field((), description="The outputs of the run that finished.")
-    partial: tuple[File, ...] = Field((), description="What runs that did not finish left behind.")
-    logs: tuple[File, ...] = ()
-    folders: tuple[Subfolder, ...] | None = None
-    skipped: tuple[Skipped, ...] = ()
+    files: Files = Field((), description="The outputs of the run that finished.")
+    partial: Files = Field((), description="What runs that did not finish left behind.")
+    logs: Files = ()
+    folders: Subfolders | None = None
+    skipped: Annotated[tuple[Skipped, ...], Field(fail_fast=True)] = ()
 
     @property
     def everything(self) -> tuple[File, ...]:

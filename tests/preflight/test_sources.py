@@ -120,7 +120,7 @@ def archive_of(*entries):
 def test_an_archive_cannot_reach_outside_its_folder(tmp_path, entries):
     with pytest.raises(SourceError):
         inspect_archive(archive_of(*entries))
-    with pytest.raises(SourceError, match=r"leads out|not a file|twice"):
+    with pytest.raises(SourceError, match=r"leads out|not a plain file|twice"):
         unpack(archive_of(*entries), tmp_path / "copy", "sha256:")
     assert [path.name for path in tmp_path.iterdir()] == ["copy"]
 

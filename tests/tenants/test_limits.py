@@ -10,6 +10,7 @@ import tracemalloc
 import nats
 import pytest
 import redis
+from pydantic import ValidationError
 
 from fabric_jobs.client import RefusedError
 from fabric_jobs.preflight.sizes import too_large
@@ -21,7 +22,7 @@ from fabric_schemas.events.envelope import decode
 from fabric_schemas.events.fitting import shortened
 from fabric_schemas.events.jobs import Submitted
 from fabric_schemas.events.runs import Exited
-from fabric_schemas.manifest import Skipped
+from fabric_schemas.manifest import Receipt, Skipped
 from fabric_schemas.reasons.executor import PreparationFailed
 from fabric_schemas.units import MIB
 from tests.support.builders import Log, node, spec
@@ -129,6 +130,7 @@ def tar_of(*names, **attributes):
         pytest.param(lambda: tar_of("a/" * 1000 + "f"), "over the limits", id="deep and short"),
         pytest.param(lambda: tar_of("a" * 20_000_000), "path and attributes take over", id="a name of 20 MB"),
         pytest.param(lambda: tar_of("f", **{f"k{n}": "" for n in range(999)}), "attributes", id="attributes"),
+        pytest.param(lambda: tar_of("f", **{"GNU.sparse.map": "0,0"}), "not a plain file", id="sparse"),
         pytest.param(lambda: tar_of("f", path="a\0b"), "NUL", id="NUL"),
     ],
 )
@@ -200,10 +202,27 @@ def test_t8_a_sweep_is_measured_by_all_of_its_jobs(site):
     assert not site.client.jobs(phase="live").items
 
 
-@pytest.mark.parametrize("then", ["sleep 600", "true"])
-def test_t9_a_job_that_deletes_its_folder_fails_once(site, then):
-    job = site.run_as("vision", f'rm -rf "$(realpath "$FABRIC_OUTPUT_DIR/../..")"; {then}', retries=0)
+@pytest.mark.parametrize(("up", "then"), [("../..", "sleep 600"), ("../..", "true"), ("..", "true")])
+def test_t9_a_job_that_deletes_its_folder_fails_once(site, up, then):
+    job = site.run_as("vision", f'rm -rf "$(realpath "$FABRIC_OUTPUT_DIR/{up}")"; {then}', retries=0)
     assert (job.phase, job.code, len(job.runs)) == ("failed", "folder_deleted", 1)
+
+
+def test_a_pipe_in_place_of_a_log_or_a_link_in_place_of_a_checkpoint_holds_nobody_up(site):
+    piped = site.of["vision"].submit({"command": "rm ../log; mkfifo ../log ../ready; sleep 600"}).id
+    wait_until(lambda: list(site.work.glob(f"runs/{piped}.*/0/ready")))
+    assert list(site.client.logs(piped)) == []
+
+    linked = site.run_as(
+        "speech", 'rmdir "$FABRIC_CHECKPOINT_DIR"; ln -s /no "$FABRIC_CHECKPOINT_DIR"; exit 1', retries=1
+    )
+    assert [run.ending for run in linked.runs] == ["failed", "failed"]
+
+
+def test_a_list_of_files_that_a_job_made_up_is_refused_at_its_first_fault():
+    with pytest.raises(ValidationError) as refused:
+        Receipt.model_validate({"files": [{}] * 1000})
+    assert refused.value.error_count() == 3
 
 
 def test_t10_large_jobs_leave_the_gateways_memory_early_and_stay_nowhere_but_in_the_store(site):

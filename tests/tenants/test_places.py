@@ -120,6 +120,40 @@ def test_a_link_in_place_of_a_results_folder_leads_no_service_on(site, configure
     assert json.loads(Path(theirs, "manifest.json").read_text())["team"] == "speech"
 
 
+def test_nor_does_one_inside_it(site, configure, tmp_path):
+    configure(allowed={"paths": [str(tmp_path)]})
+    theirs, own = site.run_as("speech", SECRET).outputs, f"{tmp_path}/$FABRIC_JOB_ID"
+    command = f'mkdir {own}; ln -s {theirs}/outputs {own}/outputs; echo mine > "$FABRIC_OUTPUT_DIR/model"'
+    writer = site.of["vision"].submit({"command": command, "outputs": str(tmp_path)}).id
+
+    wait_until(lambda: "reached through a link" in site.client.why(writer).message)
+    assert Path(theirs, "outputs/model").read_text() == "secret\n"
+
+
+@pytest.mark.parametrize(
+    "pointer",
+    [
+        'echo "gitdir: /elsewhere/.git" > .git',
+        "git init -q; echo /elsewhere/.git/objects > .git/objects/info/alternates",
+    ],
+)
+def test_a_repository_among_its_own_results_leads_git_to_no_other(site, pointer):
+    own = site.run_as("vision", f'cd "$FABRIC_OUTPUT_DIR"; {pointer}').outputs
+    assert (
+        "borrows from another repository" in problems(site, "vision", source={"git": f"{own}/outputs"})[0][1]
+    )
+
+
+def test_results_in_the_store_can_be_shared_for_reading_and_a_partitions_name_is_no_trick():
+    config = validate_config(CONFIG | {"allowed": {"shared_results": ["/store/results/speech", "/store"]}})
+    places = Places(config, "vision", by_tenant=True, store="/store")
+    places.check("/store/results/speech/job/outputs")
+    places.check("s3://tables/day=2024%2F01")
+    for place, writes in (("/store/results/speech", True), ("/store/archive", False)):
+        with pytest.raises(NotAllowed):
+            places.check(place, writes=writes)
+
+
 def test_a_bucket_is_open_except_for_other_teams_results_unless_those_are_shared(site, configure):
     bucket = site.bucket()
     theirs = site.run_as("speech", SECRET, outputs=f"{bucket}/runs").outputs
@@ -164,7 +198,13 @@ def test_no_spelling_reaches_the_store_or_another_teams_default_folder(store, pl
 
 
 def test_ssh_to_the_services_own_machine_is_a_path_like_any_other():
-    for url in ("git@localhost:/srv/x", "ssh://127.0.0.1:22/srv/x", "ssh://me@[::1]/srv/x"):
+    for url in (
+        "git@localhost:/srv/x",
+        "ssh://127.0.0.1:22/srv/x",
+        "ssh://me@[::1]/srv/x",
+        "ssh://2130706433/x",
+        "ssh://[::ffff:127.0.0.1]/x",
+    ):
         with pytest.raises(NotAllowed):
             check_not_this_machine(url)
     for url in ("git@github.com:acme/x", "ssh://localhost.example.com/x", "http://127.0.0.1:3000/x"):

@@ -1,8 +1,10 @@
 """From a request to `job.submitted`. HTTP and NATS both come this way."""
 
+import math
 import secrets
 from functools import lru_cache
 from hashlib import blake2b
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
@@ -20,7 +22,7 @@ from fabric_schemas.api.jobs import Submission
 from fabric_schemas.events.jobs import Submitted
 from fabric_schemas.files.commands import SHEBANG
 from fabric_schemas.files.job import EARLIER_JOB, MAX_JOB_BYTES, ROOM_FOR_EVENTS_BYTES, JobFile
-from fabric_schemas.files.sweeps import expand_sweep
+from fabric_schemas.files.sweeps import combinations
 from fabric_schemas.records import Phase
 
 # 70 bits, in Crockford's alphabet, which has no letter that looks like a digit.
@@ -116,9 +118,8 @@ async def draft(
     """`by_tenant` keeps an operator who reruns a tenant's job from lending it more rights."""
     team = team_for(gateway.state, caller, job.team)
     request_id = new_id(team, key)
-    jobs = expand_sweep(await with_whole_ids(gateway, job, caller))
-    ids = [f"{request_id}-{number}" for number in range(len(jobs))] if job.sweep else [request_id]
-    requests = _requests(jobs, team, gateway.bus.client.max_payload)
+    requests = _requests(await with_whole_ids(gateway, job, caller), team, gateway.bus.client.max_payload)
+    ids = [f"{request_id}-{number}" for number in range(len(requests))] if job.sweep else [request_id]
     earlier = {}
     if key:
         await gateway.catch_up_if_stale()
@@ -148,15 +149,21 @@ async def draft(
     return Draft(request_id, team, ids, missing, earlier)
 
 
-def _requests(jobs: list[JobFile], team: str, message_bytes: int) -> list[dict[str, Any]]:
-    """Each is measured: a sweep's jobs differ in size, and none may fail once others are written."""
-    requests, most_bytes, total_bytes = [], min(MAX_JOB_BYTES, message_bytes - ROOM_FOR_EVENTS_BYTES), 0
-    for job in jobs:
-        requests.append(job.to_request() | {"team": team})
-        total_bytes += (size_bytes := len(to_json(requests[-1])))
-        if size_bytes > most_bytes or total_bytes > MAX_SWEEP_BYTES:
-            raise too_large(most_bytes if size_bytes > most_bytes else MAX_SWEEP_BYTES)
-    return requests
+def _requests(job: JobFile, team: str, message_bytes: int) -> list[dict[str, Any]]:
+    """One for each job of a sweep, all measured first, so that none fails once others are written."""
+    common: dict[str, Any] = job.to_request() | {"team": team}
+    sweep: dict[str, list[Any]] = common.pop("sweep", {})
+    common_bytes, count = len(to_json(common)), math.prod(map(len, sweep.values()))
+    sizes = [[len(to_json({name: value})) for value in values] for name, values in sweep.items()]
+    if common_bytes + sum(map(max, sizes)) > (
+        most_bytes := min(MAX_JOB_BYTES, message_bytes - ROOM_FOR_EVENTS_BYTES)
+    ):
+        raise too_large(most_bytes)
+    if count * (common_bytes + sum(map(fmean, sizes))) > MAX_SWEEP_BYTES:
+        raise too_large(MAX_SWEEP_BYTES)
+    if not sweep:
+        return [common]
+    return [common | {"params": common.get("params", {}) | each} for each in combinations(sweep)]
 
 
 async def _unlike_request(gateway: Gateway, request_id: str, team: str, ids: list[str]) -> Draft | None:

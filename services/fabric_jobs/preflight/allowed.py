@@ -1,7 +1,10 @@
 """Whether a job may name a registry or a git host."""
 
 import re
+import socket
 from collections.abc import Iterable
+from contextlib import suppress
+from ipaddress import ip_address
 
 from fabric_jobs.preflight.outcomes import Refused
 from fabric_jobs.storage.locations import is_under
@@ -9,7 +12,6 @@ from fabric_schemas.config.jobs import Allowed
 from fabric_schemas.images import ImageReference
 
 _GIT_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
-_LOOPBACK = re.compile(r"(.*\.)?localhost\.?(:\d*)?|(127(\.\d+)+|0[\d.]*|\[[0:]*1?\])(:\d*)?")
 
 
 class NotAllowed(Refused):
@@ -29,9 +31,17 @@ def check_git(allowed: Allowed, team: str, url: str) -> None:
 
 def check_not_this_machine(url: str) -> None:
     """Over ssh a repository is any path that preflight's own key can read."""
-    host = _git_place(url).partition("/")[0]
-    if not url.startswith(("http://", "https://", "git://")) and _LOOPBACK.fullmatch(host):
+    host = re.sub(r":\d*$", "", _git_place(url).partition("/")[0]).strip("[].")
+    if not url.startswith(("http://", "https://", "git://")) and _is_this_machine(host):
         raise NotAllowed("only an operator may name a repository on Fabric's own machine")
+
+
+def _is_this_machine(host: str) -> bool:
+    with suppress(OSError, UnicodeError):  # a name, which is not looked up
+        address = ip_address(socket.getaddrinfo(host, None, flags=socket.AI_NUMERICHOST)[0][4][0])
+        address = getattr(address, "ipv4_mapped", None) or address
+        return address.is_loopback or address.is_unspecified
+    return host.rpartition(".")[2] == "localhost" or host == socket.gethostname().lower()
 
 
 def for_team(entries: Iterable[str] | None, team: str) -> list[str] | None:

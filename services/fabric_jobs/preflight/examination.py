@@ -202,8 +202,9 @@ class _Examination:
                 if self._request.by_tenant and self._config.allowed.git_hosts is None:
                     allowed.check_not_this_machine(place)
             else:
+                path = local_path(place) if place.startswith("file://") else place
                 await self._permitted(
-                    local_path(place) if place.startswith("file://") else place, lambda: None
+                    path, lambda: self._places.check_repository(path) if source.git else None
                 )
 
         async def look() -> Archived:
@@ -268,7 +269,7 @@ class _Examination:
 
         async def look() -> str:
             if self._file.outputs:
-                return await self._permitted(root, write)
+                return await self._permitted(root, write, writes=True)
             try:
                 return await self._tools.looks.in_thread(self._team, root, write)
             except Refused as error:
@@ -371,11 +372,11 @@ class _Examination:
         key = (hash(shape), pools, self._outputs_root)
         return await self._look("dry_run", "the executor's dry run", look, key=key, trust_s=_TRUST_DRY_RUN_S)
 
-    async def _permitted(self, location: str, call: Callable[[], T]) -> T:
+    async def _permitted(self, location: str, call: Callable[[], T], *, writes: bool = False) -> T:
         """Touch a location that the job names only once it is known to be allowed."""
 
         def guarded() -> T:
-            self._places.check(location)
+            self._places.check(location, writes=writes)
             retention.check_not_expiring(self._store, location)
             return call()
 

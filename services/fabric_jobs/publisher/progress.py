@@ -1,6 +1,8 @@
 """Tells a publication that is slow from one that hangs, and lets the publisher walk away from it."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
@@ -33,6 +35,15 @@ class Progress:
             raise AbandonedError
         self._latest = call = _Call(host_of(store.root))
         self._ahead.host, self._ahead.at_s = call.host, call.at_s
+
+    @contextmanager
+    def aside(self, store: Store) -> Iterator[None]:
+        """For a call before it asks for a thread."""
+        self._latest = _Call(host_of(store.root))
+        try:
+            yield
+        finally:
+            self._latest, self._began_s = self._ahead, time.monotonic()
 
     @property
     def host(self) -> str:

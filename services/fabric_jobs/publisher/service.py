@@ -135,7 +135,9 @@ class Publisher:
             while not work.done():
                 is_explained = isinstance(job.reason, AwaitingHost) and not job.cancel_requested
                 await self._pause(job, LONGEST_PAUSE_S if is_explained else SILENCE_S / 2)
-                if not work.done() and progress.silent_s >= SILENCE_S:
+                # A store that fails slowly must not have the two reasons take turns in the log.
+                is_news = job.cancel_requested or not isinstance(job.reason, PublicationFailing)
+                if is_news and not work.done() and progress.silent_s >= _silence_s(job):
                     silence = AwaitingHost(
                         service="publisher", host=progress.host, purpose="publish its results"
                     )
@@ -155,7 +157,8 @@ class Publisher:
             return publish(publication, self._staging, results, progress.calling)
 
         try:
-            checkpoint = await self._keep_checkpoint(job)
+            with progress.aside(self._staging):
+                checkpoint = await self._keep_checkpoint(job)
             manifest = await self._bulkheads.run(job.team, host_of(location), copy)
         except NotStagedError as error:
             _, run, replica = error.replica
@@ -203,8 +206,9 @@ class Publisher:
         detail = obstacle.detail if isinstance(obstacle, PublicationFailing) else obstacle.message
         reason = PublicationGivenUp(detail=detail, kept_at=self._staging.url(job_prefix(job.id)))
         checkpoint = None
-        with job_faults.passed_over("publisher", job.id), suppress(StorageError):
-            checkpoint = await self._keep_checkpoint(job)
+        with job_faults.passed_over("publisher", job.id), suppress(StorageError, TimeoutError):
+            async with asyncio.timeout(LONGEST_PAUSE_S):
+                checkpoint = await self._keep_checkpoint(job)
         return PublicationAbandoned(job=job.id, reason=reason, checkpoint=checkpoint)
 
     async def _explain(self, job: Job, obstacle: _Obstacle) -> None:
@@ -215,6 +219,11 @@ class Publisher:
         """A cancel ends it early, and so does the end of an attempt."""
         await wait_for(self._wakers[job.id], seconds)
         self._wakers[job.id].clear()
+
+
+def _silence_s(job: Job) -> float:
+    """A job that was cancelled while it ran still wants what it made, so a slow write gets longer."""
+    return PATIENCE_WITH_OUTSIDE_HOST_MS / SECOND_MS if job.outcome == "cancelled" else SILENCE_S
 
 
 def _publication(job: Job) -> Publication:

@@ -7,6 +7,9 @@ an upload that breaks off spoils nothing, and a later run can refer to an earlie
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import FailFast
 
 from fabric_jobs.storage import trees
 from fabric_jobs.storage.errors import Missing
@@ -20,15 +23,15 @@ from fabric_jobs.storage.layout import (
 from fabric_jobs.storage.parallel import transfer_each
 from fabric_jobs.storage.staging import read_receipt
 from fabric_jobs.storage.store import Store, verified
-from fabric_schemas.manifest import MAX_MANIFEST_BYTES, File, Subfolder
+from fabric_schemas.manifest import MAX_MANIFEST_BYTES, File, Files, Subfolders
 from fabric_schemas.model import Model
 
 
 class Snapshot(Model):
     """A checkpoint folder at a moment when no file was being written. Each `stored_as` is a whole key."""
 
-    files: tuple[File, ...] = ()
-    folders: tuple[Subfolder, ...] = ()
+    files: Files = ()
+    folders: Subfolders = ()
     other_links: dict[str, str] = {}
     """The text of each link that leads elsewhere, such as to a volume, or nowhere."""
     began_ms: int = 0
@@ -40,7 +43,7 @@ class Snapshot(Model):
 
 
 class Record(Model):
-    snapshots: tuple[Snapshot, ...]
+    snapshots: Annotated[tuple[Snapshot, ...], FailFast()]
     """The newest first."""
     as_of_ms: int = 0
     """When the folder was last seen to be as the newest says."""

@@ -3,7 +3,7 @@
 obstore has one too, but it follows links and never calls fsync, and `succeeded` promises both.
 """
 # Paths are strings here: for a small file, pathlib costs more than the system calls do.
-# ruff: noqa: PTH102, PTH103, PTH105, PTH108, PTH112, PTH123
+# ruff: noqa: PTH102, PTH103, PTH105, PTH108, PTH112, PTH114, PTH123
 
 import errno
 import io
@@ -65,6 +65,11 @@ def _sync(path: str) -> None:
         os.close(descriptor)
 
 
+def _without_waiting(path: str, flags: int) -> int:
+    """Opening a pipe would wait for its writer."""
+    return os.open(path, flags | os.O_NONBLOCK)
+
+
 def _make_folder_of(path: str) -> str:
     folder = path.rpartition("/")[0]
     try:
@@ -83,6 +88,7 @@ class Folder(Store):
 
     def write(self, key: str, data: bytes | Iterable[bytes], *, size_bytes: int = 0) -> None:
         target = self._path(key)
+        self.refuse_links(key.rpartition("/")[0])
         with file_errors(target):
             unfinished = f"{_make_folder_of(target)}/{_UNFINISHED}{secrets.token_hex(6)}"
             try:
@@ -99,6 +105,7 @@ class Folder(Store):
     def adopt(self, key: str, source: Path) -> Digest:
         """Like `upload`, for a file that will never change again: on one disk, nothing is copied."""
         target = self._path(key)
+        self.refuse_links(key.rpartition("/")[0])
         with file_errors(target):
             _make_folder_of(target)
             if source.stat().st_nlink == 1:  # under another name, it could still be changed
@@ -120,15 +127,22 @@ class Folder(Store):
             _sync(f"{self.root}/..")  # which holds this folder's own name, and may not be ours to read
 
     def stream(self, key: str, offset: int = 0) -> Iterator[bytes]:
-        path = step = self._path(key)
+        path = self._path(key)
         with file_errors(path):
-            for _ in key.split("/"):
-                if stat.S_ISLNK(os.lstat(step).st_mode):
-                    raise Refused(path, "is reached through a link, which Fabric does not follow")
-                step = step.rpartition("/")[0]
-            with open(path, "rb", buffering=0) as file:
+            self.refuse_links(key)
+            with open(path, "rb", buffering=0, opener=_without_waiting) as file:
+                if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                    raise Refused(path, "is not a plain file")
                 file.seek(offset)
                 yield from chunks_of(file)
+
+    def refuse_links(self, key: str) -> None:
+        """At every step of a key that exists. A job can leave one where a service will read or write."""
+        step = key
+        while step:
+            if os.path.islink(self.url(step)):
+                raise Refused(self.url(key), "is reached through a link, which Fabric does not follow")
+            step = step.rpartition("/")[0]
 
     def size(self, key: str) -> int | None:
         path = self._path(key)

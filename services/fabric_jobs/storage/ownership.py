@@ -6,12 +6,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from pydantic_core import from_json
+
 from fabric_jobs.storage.errors import Refused
 from fabric_jobs.storage.locations import is_remote, is_under, open_store, real_location
-from fabric_jobs.storage.results import read_manifest
+from fabric_schemas.files.errors import printable
 from fabric_schemas.manifest import MANIFEST_NAME
 
 _JOB_ID = re.compile(r"[0-9a-z]{14}(-[0-9]+)?")
+_HEAD_BYTES = 512
 
 
 class ForeignResults(Refused):
@@ -44,13 +47,21 @@ class Reader:
     def check_folder(self, folder: str | Path) -> None:
         if not _JOB_ID.fullmatch(str(folder).rpartition("/")[2]):
             return
-        owner = self._team
-        with suppress(Refused):  # no results of Fabric's
-            owner = read_manifest(open_store(folder)).team
+        owner = _owner_of(folder) or self._team
         place = real_location(str(folder))
         if owner != self._team and not any(is_under(place, real_location(each)) for each in self._shared):
             fix = "the operator can open their place to all in `allowed.shared_results`"
             raise ForeignResults(str(folder), f"it has results of team {owner} in it: {fix}")
+
+
+def _owner_of(folder: str | Path) -> str | None:
+    """From the start of its manifest alone, since any job could have written a huge one."""
+    with suppress(Refused, ValueError):
+        head = next(open_store(folder).stream(MANIFEST_NAME), b"")[:_HEAD_BYTES]
+        match from_json(head, allow_partial=True):
+            case {"version": _, "job": _, "team": str(team)}:
+                return printable(team, 63)
+    return None
 
 
 def _subfolders(path: str) -> Iterator[str]:

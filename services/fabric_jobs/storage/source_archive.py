@@ -146,12 +146,12 @@ def _safe_entries(tar: tarfile.TarFile, hashed: _Hashed) -> Iterator[tarfile.Tar
         # tarfile keeps every entry, and these could be of any size.
         entry.pax_headers, entry.uname, entry.gname = {}, "", ""
         check_path(entry.name)
-        if not (entry.isreg() or entry.isdir() or entry.issym()):
-            raise SourceError(f"{entry.name!r} in the source archive is not a file, folder or link")
+        if entry.issparse() or not (entry.isreg() or entry.isdir() or entry.issym()):
+            raise SourceError(f"{entry.name!r} in the source archive is not a plain file, folder or link")
         tree.add(entry)
         size_bytes += entry.size
         check_limits(count, size_bytes)
-        hashed.header_ends = entry.offset_data + entry.size + _MAX_HEADER_BYTES
+        hashed.header_ends = entry.offset_data + entry.size * entry.isreg() + _MAX_HEADER_BYTES
         yield entry
     hashed.header_ends = _MAX_TAR_BYTES
 

@@ -1,5 +1,6 @@
 """Moves what a replica leaves behind into FABRIC_STORE, where it outlives the node."""
 
+import os
 import stat
 from collections.abc import Sequence
 from contextlib import suppress
@@ -23,8 +24,8 @@ def stage(
     `neighbours` are the run's other folders, into which a link among the outputs may lead.
     """
     staged_log = None
-    with suppress(FileNotFoundError, NotADirectoryError):
-        if log is not None and stat.S_ISREG((status := log.lstat()).st_mode):
+    with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+        if log is not None and stat.S_ISREG((status := log.lstat()).st_mode) and os.access(log, os.R_OK):
             staged_log = _upload(store, replica.prefix, Collected("log", log, status))
     found, files = collect(outputs, neighbours, MAX_OUTPUT_FILES), list[File]()
     transfer_each(

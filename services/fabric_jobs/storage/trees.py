@@ -64,6 +64,7 @@ def finish(root: Path, files: Sequence[File], folders: Sequence[Subfolder]) -> N
             with suppress(OSError):  # some network file systems keep neither
                 _mark(path, entry)
         else:
+            Folder(root).refuse_links(entry.path)
             with file_errors(path):
                 path.mkdir(parents=True, exist_ok=True)
 

@@ -104,7 +104,7 @@ class LocalBackend:
             # Every replica is prepared before any starts, which is a gang's barrier.
             if refusal := await self._prepare(assignment, attempt):
                 return refusal
-            self._workspace.checkpoints.of(assignment.job).mkdir(exist_ok=True)
+            self._workspace.checkpoints.create(assignment.job)
             await self._service.confirm_lease()
             if assignment.stop.is_set():
                 return Exit("stopped")
@@ -150,7 +150,7 @@ class LocalBackend:
             how = exit_of(assignment, ended)
         elif self._workspace.started(name) == supervised.folder:
             await supervised.kill_leftovers()
-            is_there = supervised.folder.exists()
+            is_there = supervised.folder.is_dir()
             how = _lost("its supervisor was killed, or the machine restarted") if is_there else DELETED
         else:
             return None

@@ -9,7 +9,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from fabric_jobs.storage import Missing, trees
+from fabric_jobs.storage import Missing, Refused, trees
 from fabric_jobs.storage.collect import collect
 from fabric_jobs.storage.folder import file_errors, remove_tree
 from fabric_schemas.records import Job
@@ -24,6 +24,12 @@ class Checkpoints:
 
     def of(self, job: Job) -> Path:
         return self._root / f"{job.id}.{job.submitted_ms}"
+
+    def create(self, job: Job) -> None:
+        """An earlier run may have put something else in its place."""
+        if not (folder := self.of(job)).is_dir():
+            folder.unlink(missing_ok=True)
+            folder.mkdir()
 
     def size_bytes(self, job: Job) -> int | None:
         """None if it holds no file."""
@@ -40,23 +46,36 @@ class Checkpoints:
         if source is None:
             raise Missing(f"the checkpoint of job {earlier}", "this executor's work folder no longer has it")
         unfinished = Path(f"{self.of(job)}.{secrets.token_hex(4)}")
-        with file_errors(source):
-            found = collect(source)
-            sockets = {source / item.path for item in found.skipped if item.reason == "not_a_file"}
-            shutil.copytree(
-                source,
-                unfinished,
-                symlinks=True,
-                ignore=lambda folder, names: [name for name in names if Path(folder, name) in sockets],
-            )
-            # A link that was absolute would still lead into the earlier job's folder.
-            for path, link_to in (
-                *((f.path, f.link_to) for f in found.files),
-                *((f.path, f.link_to) for f in found.folders),
-            ):
-                if link_to:
-                    trees.link(unfinished, path, trees.link_text(path, link_to))
-            unfinished.rename(self.of(job))
+        try:
+            with file_errors(source):
+                self._copy(source, unfinished)
+                unfinished.rename(self.of(job))
+        finally:
+            remove_tree(unfinished)
+
+    @staticmethod
+    def _copy(source: Path, unfinished: Path) -> None:
+        found = collect(source)
+        if unreadable := [
+            item.path
+            for item in found.skipped
+            if item.reason == "unreadable" and not (source / item.path).is_symlink()
+        ]:
+            raise Refused(f"the checkpoint's {unreadable[0]}", "cannot be read")
+        sockets = {source / item.path for item in found.skipped if item.reason == "not_a_file"}
+        shutil.copytree(
+            source,
+            unfinished,
+            symlinks=True,
+            ignore=lambda folder, names: [name for name in names if Path(folder, name) in sockets],
+        )
+        # A link that was absolute would still lead into the earlier job's folder.
+        for path, link_to in (
+            *((f.path, f.link_to) for f in found.files),
+            *((f.path, f.link_to) for f in found.folders),
+        ):
+            if link_to:
+                trees.link(unfinished, path, trees.link_text(path, link_to))
 
     def listing(self) -> dict[Path, str]:
         """Each folder, and its job."""

@@ -17,7 +17,7 @@ from fabric_jobs.storage import Refused, StorageError, Store, Unavailable, input
 from fabric_jobs.storage.earlier_outputs import fetch_input
 from fabric_jobs.storage.folder import remove_tree
 from fabric_jobs.storage.layout import Replica
-from fabric_jobs.storage.locations import host_of
+from fabric_jobs.storage.locations import host_of, is_under
 from fabric_jobs.storage.ownership import Reader
 from fabric_jobs.storage.preparation import unpack_source
 from fabric_jobs.storage.sources import SourceError
@@ -124,8 +124,10 @@ class RunFiles:
             neighbours = self._workspace.neighbours(job, folders)
             try:
                 stage(self._store, replica, outputs=folders.outputs, log=folders.log, neighbours=neighbours)
-            except StorageError:
-                raise
+            except StorageError as error:
+                if not (isinstance(error, Refused) and is_under(error.location, str(self._workspace.root))):
+                    raise
+                stage_nothing(self._store, replica)
             except Exception as error:
                 # The publisher waits for a receipt, so one must say what happened.
                 job_faults.report("executor", job.id, error)

@@ -13,6 +13,10 @@ from pathlib import Path
 import psutil
 
 from fabric_jobs.executor.local.protocol import BELL, CONTROL, JOURNAL, ORDER, Entry, LocalOrder
+from fabric_jobs.storage import StorageError
+from fabric_jobs.storage.folder import Folder
+
+_MOST_JOURNAL_BYTES = 2**20
 
 
 class Launcher:
@@ -87,10 +91,10 @@ class Supervised:
         self.alive = False
         self._changed = asyncio.Event()
         self._heard = b""
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
             self._bell = os.open(folder / BELL, os.O_RDONLY | os.O_NONBLOCK)
-            self.alive = True
             asyncio.get_running_loop().add_reader(self._bell, self._listen)
+            self.alive = True
             self._listen()
         self._read_journal()
 
@@ -128,6 +132,7 @@ class Supervised:
             os.close(self._bell)
 
     def _listen(self) -> None:
+        self._changed.set()
         with suppress(BlockingIOError):
             while heard := os.read(self._bell, 65536):
                 self._heard += heard
@@ -135,15 +140,14 @@ class Supervised:
         self._note(self._heard)
         if not self.ended and not self.alive:
             self._read_journal()  # a former leader may have taken the line from the bell
-        self._changed.set()
 
     def _read_journal(self) -> None:
-        with suppress(FileNotFoundError):
-            self._note((self.folder / JOURNAL).read_bytes())
+        with suppress(StorageError):  # the job can do to it what it likes
+            self._note(Folder(self.folder).read_within(JOURNAL, _MOST_JOURNAL_BYTES))
 
     def _note(self, lines: bytes) -> None:
         for line in lines.splitlines():
-            with suppress(ValueError):  # cut short by a full disk
+            with suppress(ValueError, TypeError):  # cut short by a full disk
                 entry: Entry = json.loads(line)
                 if "ending" in entry:
                     self.ended = entry

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fabric_jobs.executor.local.protocol import JOURNAL, ORDER, Entry, LocalOrder
+from fabric_jobs.executor.process.order import Order
 from fabric_jobs.executor.process.supervisor import Supervisor
 
 
@@ -21,9 +22,13 @@ def supervise(bell: int, control: int) -> None:
     except FileExistsError:
         return  # another attempt has started this run, or the executor has withdrawn it
     ending = supervisor.run()
-    if ending["cause"] == "exit" and not Path(ORDER).exists():
+    if ending["cause"] == "exit" and not _has_its_folders(order):
         ending["cause"] = "deleted"  # with its outputs, so this was no success
     supervisor.record({"ending": ending})
+
+
+def _has_its_folders(order: Order) -> bool:
+    return all(os.access(path, os.F_OK) for path in (ORDER, *(each["folder"] for each in order["replicas"])))
 
 
 class _LocalSupervisor(Supervisor):
@@ -39,7 +44,7 @@ class _LocalSupervisor(Supervisor):
         self.record({"pids": pids})
 
     def look_around(self) -> None:
-        if not Path(ORDER).exists():
+        if not _has_its_folders(self.order):
             self.stop({"cause": "deleted"}, grace_ms=0)
         with suppress(OSError):
             os.utime(self._shortcut, follow_symlinks=False)  # or it is cleaned out of /tmp under a long run
