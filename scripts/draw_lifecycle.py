@@ -10,7 +10,7 @@ from typing import get_args
 
 from fabric_schemas import lifecycle
 from fabric_schemas.claim import Slot
-from fabric_schemas.events import Entry, JobEvent, jobs, runs
+from fabric_schemas.events import Entry, JobEvent, health, jobs, runs
 from fabric_schemas.reasons.lifecycle import OnHold
 from fabric_schemas.records import Job, Stage
 from fabric_schemas.spec import JobSpec
@@ -41,6 +41,8 @@ SLOTS = (Slot(node="node"),)
 COMMON = {"job": "job", "reason": OnHold(), "spec": JobSpec(command=("true",), timeout_ms=1, retries=1)}
 VARIANTS: dict[type[JobEvent], list[dict[str, object]]] = {
     jobs.Admitted: [{"room": ()}, {"room": SLOTS}],
+    health.RunBlamed: [{"node": "node"}, {"node": None}],
+    health.RoomKept: [{"until_ms": 1}],
     jobs.Ended: [{"outcome": outcome} for outcome in get_args(jobs.Outcome)],
     runs.Exited: [{"ending": ending} for ending in get_args(runs.Ending)],
     runs.StopRequested: [{"requeue": True}, {"requeue": False}],
@@ -51,17 +53,25 @@ PLAIN = {"slots": SLOTS, "problems": (), "priority": "high", "activity": "busy",
 def offers(job: Job) -> Iterator[Entry]:
     for kind in lifecycle.TRANSITIONS:
         for variant in VARIANTS.get(kind, [{}]):
-            run = job.run.number if job.stage is Stage.PLACED else job.next_run
+            is_latest = job.stage is Stage.PLACED or (kind is health.RunBlamed and job.runs)
+            run = job.run.number if is_latest else job.next_run
             given = COMMON | PLAIN | variant | {"run": run}
             event = kind.model_construct(**{name: given[name] for name in given.keys() & kind.model_fields})
             yield from (Entry(event, writer, 0, str(len(job.applied))) for writer in kind.writers)
+
+
+def fates(job: Job, entry: Entry) -> list[lifecycle.Fate | None]:
+    """The rules can put a failure in doubt, by what they know of its node."""
+    has_failed = isinstance(entry.event, runs.Exited) and entry.event.ending == "failed" and not job.run.stop
+    return [None, lifecycle.Fate(None, is_in_doubt=True)] if has_failed else [None]
 
 
 def condition(job: Job) -> object:
     """Jobs that agree in this have the same future."""
     stop = job.run.stop if job.stage is Stage.PLACED else None
     held, stopping = bool(job.hold), stop and stop.requeue
-    return job.stage, job.phase, job.outcome, job.cancel_requested, held, stopping, min(len(job.runs), 2)
+    past = min(len(job.runs), 2), job.is_in_doubt, bool(job.keep)
+    return job.stage, job.phase, job.outcome, job.cancel_requested, held, stopping, past
 
 
 def explore(first: Job) -> Iterator[tuple[Job, str, Job]]:
@@ -70,8 +80,8 @@ def explore(first: Job) -> Iterator[tuple[Job, str, Job]]:
     while frontier:
         job = frontier.pop(0)
         for entry in offers(job):
-            if lifecycle.is_legal(job, entry):
-                lifecycle.advance(after := copy.deepcopy(job), entry)
+            for fate in fates(job, entry) if lifecycle.is_legal(job, entry) else ():
+                lifecycle.advance(after := copy.deepcopy(job), entry, fate=fate)
                 yield job, entry.event.kind, after
                 if condition(after) not in seen:
                     seen.add(condition(after))

@@ -54,6 +54,11 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations: {summary: "More runs are preempted in an hour than are running."}
+      - alert: FabricNodeQuarantined
+        expr: max by (pool, cause) (fabric_nodes_quarantined{cause=~"failures|check|condition"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Pool {{ $labels.pool }} has nodes in quarantine ({{ $labels.cause }})."}
       - alert: FabricFenceFailsOpen
         expr: sum by (pool) (fabric_fence_probes{verdict="not_enforced"}) > 0
         labels: {severity: warning}

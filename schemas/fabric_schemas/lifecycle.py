@@ -9,12 +9,16 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from fabric_schemas.events import Entry, JobEvent, jobs, policy, runs
+from fabric_schemas.claim import Slot
+from fabric_schemas.events import Entry, JobEvent, health, jobs, policy, runs
+from fabric_schemas.events.event import RunEvent
+from fabric_schemas.failures import where_it_began
 from fabric_schemas.model import ServiceName
 from fabric_schemas.reasons import Reason
+from fabric_schemas.reasons.health import NodeInDoubt, RetryReturned
 from fabric_schemas.reasons.lifecycle import CancelledBy, Impossible, OnHold, Requeued, Starting
 from fabric_schemas.reasons.preflight import Advice
-from fabric_schemas.records import Interval, Job, Phase, Run, Stage
+from fabric_schemas.records import Interval, Job, Keep, Phase, Run, Stage
 
 FIRST_BACK_OFF_MS = 1000
 LONGEST_BACK_OFF_MS = 300_000
@@ -39,6 +43,10 @@ class Fate(NamedTuple):
     """None if it is queued again."""
     not_before_ms: int = 0
     """The end of its back-off, if it has one."""
+    is_in_doubt: bool = False
+    kept: tuple[str, ...] = ()
+    """The nodes that a gang keeps, and until when."""
+    kept_until_ms: int = 0
 
 
 _Step = tuple[Phase, Reason | None]
@@ -91,6 +99,8 @@ def advance(job: Job, entry: Entry, *, fate: Fate | None = None, continues: bool
     step = TRANSITIONS[type(event)].effect(job, event, entry)
     if step := _meet(job, fate) if fate else step:
         _enter(job, *step, continues)
+    if job.keeps and (job.hold or job.stage not in (Stage.QUEUED, Stage.NEEDS_MACHINES)):
+        _end_keep(job)
 
 
 def fate_of(job: Job, event: runs.Exited, now_ms: int) -> Fate:
@@ -149,7 +159,7 @@ def _queue(job: Job, reason: Reason | None) -> _Step:
 
 def _conclude(job: Job, outcome: jobs.Outcome, reason: Reason | None) -> _Step:
     """Settle the outcome. A job that ever ran has results to publish first."""
-    job.outcome, job.outcome_reason, job.admission = outcome, reason, None
+    job.outcome, job.outcome_reason, job.admission, job.is_in_doubt = outcome, reason, None, False
     if not job.runs:
         return _finish(job)
     job.stage = Stage.PUBLISHING
@@ -278,7 +288,54 @@ def _meet(job: Job, fate: Fate) -> _Step:
     if fate.outcome:
         return _conclude(job, fate.outcome, None if fate.outcome == "succeeded" else cause)
     job.not_before_ms = fate.not_before_ms or job.not_before_ms
+    if fate.kept:
+        _keep(job, fate.kept, run.slots, fate.kept_until_ms, for_check=False)
+    job.is_in_doubt = fate.is_in_doubt
+    if fate.is_in_doubt and run.exit:
+        return _queue(job, NodeInDoubt(run=run.number, node=where_it_began(run, run.exit) or ""))
     return _queue(job, Requeued(run=run.number, cause=cause))
+
+
+def _keep(
+    job: Job, nodes: tuple[str, ...], slots: tuple[Slot, ...], until_ms: int, *, for_check: bool
+) -> None:
+    named = set(nodes)
+    kept = [slot for slot in slots if slot.node in named]
+    price_micro = 0 if for_check else job.run.hourly_price_micro * len(kept) // len(slots)
+    gpu_milli = sum(slot.gpu_milli for slot in kept)
+    job.keeps += (Keep(job.next_run, nodes, gpu_milli, price_micro, job.updated_ms, until_ms, for_check),)
+
+
+def _keep_room(job: Job, event: health.RoomKept, _: Entry) -> _Step:
+    _keep(
+        job, tuple(dict.fromkeys(slot.node for slot in job.slots)), job.slots, event.until_ms, for_check=True
+    )
+    return _queue(job, None)
+
+
+def _end_keep(job: Job, *_: object) -> None:
+    if keep := job.keep:
+        job.keeps = (*job.keeps[:-1], keep._replace(ended_ms=job.updated_ms))
+
+
+def _blame(job: Job, event: health.RunBlamed, _: Entry) -> _Step | None:
+    run = job.runs[event.run - 1]
+    cause = run.exit.reason if run.exit else None
+    if event.node is None:
+        return _conclude(job, "failed", cause)
+    run.is_excused, returned = True, RetryReturned(run=run.number, node=event.node)
+    job.notes = (*(note for note in job.notes if note.code != returned.code), returned)
+    if not job.is_in_doubt:
+        return None
+    job.is_in_doubt = False
+    return _queue(job, Requeued(run=job.run.number, cause=returned))
+
+
+def _may_blame(job: Job, event: health.RunBlamed, _: Entry) -> bool:
+    if event.node is None:
+        return job.is_in_doubt and event.run == job.run.number
+    run = job.runs[event.run - 1] if 1 <= event.run <= len(job.runs) else None
+    return run is not None and run.exit is not None and not run.is_excused
 
 
 def _publish(job: Job, event: jobs.Published, _: Entry) -> _Step:
@@ -301,19 +358,24 @@ def _nothing(_job: Job, _event: JobEvent, _: Entry) -> None:
 
 
 def _from_awaited_service(job: Job, _: jobs.Waiting, entry: Entry) -> bool:
-    explained = job.hold if job.stage is Stage.QUEUED else job.stage is Stage.PLACED and job.run.stop
+    explained = (
+        (job.hold or job.is_in_doubt)
+        if job.stage is Stage.QUEUED
+        else job.stage is Stage.PLACED and job.run.stop
+    )
     return entry.service == WAITS_FOR[job.stage] and not explained
 
 
 def _admissible(job: Job, event: jobs.Admitted, _: Entry) -> bool:
-    return event.run == job.next_run and not job.hold and len(event.room) in (0, job.spec.replicas)
+    may_run = not (job.hold or job.is_in_doubt)
+    return event.run == job.next_run and may_run and len(event.room) in (0, job.spec.replicas)
 
 
 def _not_yet_provisioning(job: Job, event: jobs.Blocked, _: Entry) -> bool:
     return event.run == job.next_run and (job.stage is Stage.HAS_ROOM or job.phase is Phase.ADMITTED)
 
 
-def _about_next_run(job: Job, event: jobs.Withdrawn, _: Entry) -> bool:
+def _about_next_run(job: Job, event: RunEvent, _: Entry) -> bool:
     return event.run == job.next_run
 
 
@@ -363,6 +425,11 @@ TRANSITIONS: dict[type[Any], Transition] = {
     policy.Reserved: Transition((Stage.QUEUED, Stage.NEEDS_MACHINES), _nothing, _reservable),
     policy.Unreserved: Transition((Stage.QUEUED, Stage.NEEDS_MACHINES), _nothing),
     policy.Estimated: Transition((Stage.QUEUED, Stage.NEEDS_MACHINES), _nothing),
+    health.RunBlamed: Transition((Stage.QUEUED, *_ADMITTED, Stage.PLACED), _blame, _may_blame),
+    health.RoomKept: Transition((Stage.HAS_ROOM,), _keep_room, _about_next_run),
+    health.KeepEnded: Transition(
+        (Stage.QUEUED, Stage.NEEDS_MACHINES), _end_keep, lambda job, *_: bool(job.keep)
+    ),
     runs.Placed: Transition((Stage.HAS_ROOM,), _place, _whole_gang),
     runs.Pulling: Transition((Stage.PLACED,), _progress, _moves_forward),
     runs.Preparing: Transition((Stage.PLACED,), _progress, _moves_forward),

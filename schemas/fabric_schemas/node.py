@@ -106,3 +106,5 @@ class Node(Model):
     """Declared, not real: its jobs run as processes on the executor's machine."""
     extended: dict[str, int] = {}
     """Its extended resources other than GPUs, in order of name. Huge pages are in bytes."""
+    problems: tuple[str, ...] = ()
+    """The faults that its Kubernetes conditions report."""

@@ -59,6 +59,19 @@ class Interval(NamedTuple):
         return self.reason.code if self.reason else None
 
 
+class Keep(NamedTuple):
+    """Nodes that a waiting gang holds idle for its next run."""
+
+    run: int
+    nodes: tuple[str, ...]
+    gpu_milli: int
+    hourly_price_micro: int
+    since_ms: int
+    until_ms: int
+    for_check: bool = False
+    ended_ms: int | None = None
+
+
 @dataclass(slots=True)
 class Run:
     number: int
@@ -76,6 +89,8 @@ class Run:
     exit: Exited | None = None
     hourly_price_micro: int = 0
     """Millionths of a US dollar, at the prices in force when it was placed."""
+    is_excused: bool = False
+    """It failed by its node's fault."""
 
     @property
     def nodes(self) -> tuple[str, ...]:
@@ -126,6 +141,9 @@ class Job:
     """Where the events after its submission are in the log, if they took effect."""
     group_size: int = 0
     by_tenant: bool = False
+    is_in_doubt: bool = False
+    """It is out of retries, and is queued only until it is known whose fault its last failure was."""
+    keeps: tuple[Keep, ...] = ()
 
     @property
     def spec(self) -> JobSpec:
@@ -160,6 +178,11 @@ class Job:
         if self.stage is Stage.PLACED:
             return self.run.slots
         return self.admission.room if self.admission else ()
+
+    @property
+    def keep(self) -> Keep | None:
+        """The one in force."""
+        return self.keeps[-1] if self.keeps and self.keeps[-1].ended_ms is None else None
 
     @property
     def preemptions(self) -> int:

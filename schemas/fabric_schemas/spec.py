@@ -65,6 +65,10 @@ class JobSpec(Model):
     preemptible: bool = False
     checkpoint_interval_ms: int | None = None
     retries: int = 0
+    always_retry_on: Annotated[tuple[int, ...], Since(2)] = ()
+    never_retry_on: Annotated[tuple[int, ...], Since(2)] = ()
+    """Both are exit codes."""
+    stuck_after_ms: Annotated[int | None, Since(2)] = None
     after: tuple[str, ...] = ()
     resume: str | None = None
     """The job from whose kept checkpoint this one starts."""

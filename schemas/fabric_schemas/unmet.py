@@ -54,6 +54,12 @@ _WORDINGS = {
     "leaving": _Wording("", "are being given back"),
     "spot": _Wording("are spot capacity, which takes only preemptible jobs"),
     "lifetime": _Wording("are due back before the job's timeout"),
+    "quarantine": _Wording("", "are quarantined"),
+    "failed_here": _Wording("", "have failed this job before"),
+    "kept": _Wording("", "are kept for a gang that waits"),
+    "spare": _Wording("", "are kept spare for large gangs"),
+    "maintenance": _Wording("", "are due for maintenance before the job's timeout"),
+    "advance_reservation": _Wording("", "are reserved for a team before the job's timeout"),
     "reserved": _Wording("", "are kept for another job"),
     "rent": _Wording("", "are far dearer to keep for it than a new machine"),
 }

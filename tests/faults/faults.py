@@ -96,6 +96,13 @@ def harm_node(world):
     _later(world, world.machines.set_trouble, node, None)
 
 
+def silence_node(world):
+    """It looks ready, and fails every run."""
+    node = world.random.choice(list(world.machines.nodes))
+    world.machines.set_trouble(node, "silent")
+    world.scheduler.after(LONGEST_S, world.machines.set_trouble, node, None)
+
+
 def upgrade_node(world):
     world.machines.upgrade(world.random.choice(list(world.machines.nodes)))
 
@@ -154,5 +161,5 @@ def tidy_up(world):
 FAULTS = (
     *(crash, crash, crash, pause_leader, pause_leader, cut_off, stop_nats, redeliver, skew_clock),
     *(cut_off_store, harm_node, harm_node, upgrade_node, cordon, change_config, change_job, change_job),
-    *(swap_release, roll_out),
+    *(swap_release, roll_out, silence_node, silence_node),
 )

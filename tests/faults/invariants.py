@@ -14,6 +14,7 @@ from fabric_jobs.state import State
 from fabric_schemas import subjects
 from fabric_schemas.events import JobEvent
 from fabric_schemas.events.control import LeaseAcquired
+from fabric_schemas.events.health import KeepEnded, NodeCleared, NodeQuarantined, RunBlamed
 from fabric_schemas.events.jobs import Admitted, Ended, Submitted
 from fabric_schemas.events.machines import MachineRequested
 from fabric_schemas.events.runs import Exited, Placed, StopRequested
@@ -46,6 +47,8 @@ class Checker:
         self._clocks = {}
         self._metered = Counter()
         self._meters = {}
+        self._keeps = {}
+        self._quarantines = {}
 
     def stored(self, stored, message, writers_config):
         if subjects.matches(subjects.ALL_VERDICTS, stored.subject):
@@ -69,7 +72,13 @@ class Checker:
         elif isinstance(event, Submitted):
             require(event.job not in self.jobs, "a job is made once", event.job)
             self.jobs[event.job] = self.state.jobs[event.job]
+        elif isinstance(event, NodeQuarantined):
+            self._check_quarantine(event)
+        elif isinstance(event, NodeCleared):
+            self._quarantines.pop(event.name)
         if isinstance(event, JobEvent):
+            self._check_keeps(self.jobs[event.job], entry, fact)
+            self._check_retries(self.jobs[event.job], event)
             self._check_job(self.jobs[event.job], entry, writers_config)
 
     def _check_verdicts(self, stored):
@@ -85,6 +94,45 @@ class Checker:
             is_same = replace(recorded, event="", record=None) == fact
             require(is_same, "each verdict is by the rules in force", recorded, fact)
         del self._unrecorded[: len(due)]
+
+    def _check_quarantine(self, event):
+        """Every pool here is too small for evidence to take more than one node."""
+        self._quarantines[event.name] = event
+        nodes = self.state.ledger.nodes
+        alike = [
+            each.name
+            for each in self._quarantines.values()
+            if each.cause in ("suspicion", "failures") and each.team == event.team and each.name in nodes
+            if nodes[each.name].node.pool == nodes[event.name].node.pool
+        ]
+        require(len(alike) <= 1, "evidence takes only a part of a pool", alike)
+        teams = {each.team for each in event.evidence}
+        is_one_sided = event.cause == "suspicion" and event.team is None and len(teams) < 2
+        require(not is_one_sided, "no one team takes a node from others", event)
+
+    def _check_keeps(self, job, entry, fact):
+        event, now_ms = entry.event, max(self._clocks.get(job.id, 0), entry.time_ms)
+        has_ended = isinstance(event, KeepEnded) or job.hold or job.slots or job.outcome
+        if has_ended and job.id in self._keeps:
+            since_ms, slots = self._keeps.pop(job.id)
+            self._metered[job.id] += (now_ms - since_ms) * sum(slot.gpu_milli for slot in slots)
+        if fact.kept:
+            self.seen["kept gang"] += 1
+            self._keeps[job.id] = now_ms, [slot for slot in job.run.slots if slot.node in fact.kept]
+        if isinstance(event, Admitted) and not job.keeps and not job.id.startswith("check-"):
+            kept = [slot for _, slots in self._keeps.values() for slot in slots if slot.device_milli == 1000]
+            cards = {(slot.node, device) for slot in kept for device in slot.devices}
+            taken = cards & {(slot.node, device) for slot in event.room for device in slot.devices}
+            require(not taken, "what a gang keeps goes to no other job", job.id, taken)
+
+    def _check_retries(self, job, event):
+        if isinstance(event, RunBlamed) and event.node:
+            self.seen["returned retry"] += 1
+            require(event.node in job.runs[event.run - 1].nodes, "only a run's own node excuses it", event)
+        elif isinstance(event, Placed):
+            failed = [run for run in job.runs[:-1] if run.exit.ending == "failed" and not run.stop]
+            spent = sum(not run.is_excused for run in failed)
+            require(spent <= job.spec.retries, "a job spends no more than its retries", job.id)
 
     def _check_job(self, job, entry, writers_config):
         event = entry.event
@@ -181,6 +229,7 @@ class Checker:
             *(f"{job.id} {job.phase} {job.reason!r}" for job in state.jobs.values()),
         )
         require(not state.machines.live, "every machine is given back", *state.machines.live.values())
+        require(not (state.health.kept or state.health.spares), "no node is held for a gang that has ended")
         require(all(each.exit for each in self.machines.applications.values()), "no process is left")
         for name, other in {"the log": state, **states}.items():
             require(not other.jobs and not other.ledger.holdings, "every ledger returns to zero", name)

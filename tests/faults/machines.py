@@ -73,7 +73,7 @@ class Machines:
     def __init__(self, scheduler, disk, nodes, on_start):
         self.nodes = {node.name: node for node in nodes}
         self.trouble = {}
-        """By node: "gone", "unready" or "bad_gpu"."""
+        """By node: "gone", "unready", "bad_gpu" or "silent"."""
         self.applications = {}
         self.watchers = []
         self._scheduler, self._disk, self._on_start = scheduler, disk, on_start
@@ -91,6 +91,8 @@ class Machines:
         for node in run.nodes:
             if self.trouble.get(node) == "gone":
                 self.lose_runs_on(node)
+            elif self.trouble.get(node) == "silent":
+                self._fail_on(node, application)
         return application
 
     def end(self, application, how):
@@ -104,7 +106,16 @@ class Machines:
         self.trouble[node] = trouble
         if trouble == "gone":
             self.lose_runs_on(node)
+        for application in self.applications.values() if trouble == "silent" else ():
+            self._fail_on(node, application)
         _wake(self.watchers)
+
+    def _fail_on(self, node, application):
+        """Half of a gang's failures do not say where they began."""
+        if replicas := [index for index, slot in enumerate(application.slots) if slot.node == node]:
+            replica = self._scheduler.random.choice([replicas[0], None])
+            failure = Exit("failed", NonZeroExit(exit_code=134, replica=replica), 134)
+            self._scheduler.after(self._scheduler.random.uniform(0, 0.3), self.end, application, failure)
 
     def upgrade(self, node):
         driver = f"{int(self.nodes[node].driver) + 1}"

@@ -4,13 +4,12 @@ from dataclasses import replace
 
 from fabric_jobs.runtime import lease, service
 from fabric_jobs.state.rulebooks import versions
-from fabric_schemas import lifecycle
 
 THIS, NEXT = versions.NEWEST_RULES, versions.NEWEST_RULES + 1
 
 
-def _fate(job, event, now_ms):
-    fate = lifecycle.fate_of(job, event, now_ms)
+def _fate(state, job, event, now_ms):
+    fate = _REAL[THIS].fate(state, job, event, now_ms)
     return fate._replace(not_before_ms=fate.not_before_ms and now_ms + 300)
 
 

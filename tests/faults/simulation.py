@@ -13,8 +13,9 @@ from rich.progress import track
 from fabric_jobs.capacity.tally import fits_when_idle
 from fabric_jobs.policy.permissions import never_allowed
 from fabric_jobs.state import State
+from fabric_schemas.events.control import UpgradeFinished
 from fabric_schemas.events.jobs import Submitted
-from tests.faults import faults, story
+from tests.faults import faults, releases, story
 from tests.faults.world import World
 
 JOBS = 14
@@ -34,6 +35,8 @@ def simulate(world):
                 world.users.ask,
                 Submitted(job=name, team=team, request=request),
             )
+        if random.random() < 0.7:  # the others are still on the rules of 0.1.0
+            scheduler.at(random.uniform(0, 3), world.users.ask, UpgradeFinished(rules=releases.THIS))
         # Each seed has its own few kinds of fault, which then meet each other often.
         kinds = random.sample(faults.FAULTS, random.randint(2, len(faults.FAULTS)))
         for fault in random.choices(kinds, k=FAULTS):
@@ -73,7 +76,7 @@ def _possible_jobs(world):
 
 def _is_at_rest(world):
     state = world.checker.state
-    is_busy = state.jobs or state.machines.live or world.users.unanswered
+    is_busy = state.jobs or state.health.spares or state.machines.live or world.users.unanswered
     return not is_busy and all(instance.state.sequence == state.sequence for instance in world.instances)
 
 

@@ -45,6 +45,19 @@ def operators_file(random):
         "cloud": cloud,
         "teams": teams(random),
         "policy": {"grace": "2s", "min_run": "1s"},
+        "health": health(random),
+    }
+
+
+def health(random):
+    check = {"command": ["0.5", "0"], "timeout": "5s", "before_large_gangs": random.random() < 0.3}
+    return {
+        "failures": 2,
+        "probation": "3s",
+        "check": random.choice([check, None]),
+        "keep_gangs_for": "6s",
+        "large_gang": 2,
+        "spares": random.randint(0, 1),
     }
 
 

@@ -13,6 +13,7 @@ from fabric_jobs.runtime.bus import LogUnavailable
 from fabric_jobs.runtime.service import Service
 from fabric_jobs.runtime.verdicts import Chain
 from fabric_jobs.state import State, fold
+from fabric_jobs.state.access import Access
 from fabric_jobs.state.recent import RecentIds
 from fabric_jobs.state.rulebooks import v1
 from tests.faults import faults
@@ -66,6 +67,7 @@ BROUGHT_OUT_BY = {ignore_the_epoch: faults.pause_leader, take_any_batch: faults.
         (State, "judge", ignore_the_epoch, "a deposed leader decides nothing"),
         (v1, "are_free", lambda *_: True, "no GPU is given twice"),
         (Entitlements, "over_limit", lambda *_: None, "no quota is given twice"),
+        (Access, "refusal", lambda *_: None, "what a gang keeps goes to no other job"),
         (RecentIds, "add", lambda *_: None, "a second copy changes nothing"),
         (Chain, "accept", take_any_batch, "what took effect is recorded once"),
         (fold, "rulebook", use_the_newest_rules, "each verdict is by the rules in force"),

@@ -113,6 +113,7 @@ class World:
             patch.object(lease, "time", clock),
             patch.object(lease, "version", lambda _: "0"),
             patch.object(publisher, "open_store", partial(MemoryStore, self.disk)),
+            patch.object(publisher, "open_results", lambda location, **_: MemoryStore(self.disk, location)),
         ):
             try:
                 for name in ("gateway", *LEASED):

@@ -124,3 +124,11 @@ def test_a_shells_own_trap_runs_though_a_process_under_it_never_ends(local, tmp_
     stubborn = f"{PYTHON} 'from shared import *; work(lambda: time.sleep(600))'"
     script = f"trap 'echo saved; kill -9 $pid; exit' TERM; {stubborn} & pid=$!; wait"
     assert "saved" in stopped(local, tmp_path, script, ready=1)
+
+
+def test_a_job_that_goes_quiet_is_restarted_and_a_heartbeat_counts_as_life(system):
+    beat = 'for _ in 1 2 3 4 5 6 7 8; do touch "$FABRIC_HEARTBEAT_FILE"; sleep 0.5; done'
+    command = f'echo started; if [ "$FABRIC_RUN" = 1 ]; then sleep 600; else {beat}; fi'
+    job = system.run({"command": command, "stuck_after": "3s"})
+
+    assert (job.phase, [run.reason and run.reason.code for run in job.runs]) == ("succeeded", ["stuck", None])

@@ -255,3 +255,11 @@ def test_a_slot_is_asked_for_by_its_pools_mechanism(published, wanted, ask):
     assert (
         ask_for_devices(wanted, fit(wanted, NodeState(found, fenced=True)), found, CONFIG.kubernetes) == ask
     )
+
+
+def test_node_problem_detectors_conditions_are_problems_once_every_service_can_read_them():
+    conditions = ("Ready", "KernelDeadlock", "SomethingElse")
+    assert report(plugin_node("n", "plugin", 2), conditions=conditions).node.problems == (
+        "KernelDeadlock: True",
+    )
+    assert report(plugin_node("n", "plugin", 2), conditions=conditions, rules=1).node.problems == ()

@@ -20,7 +20,7 @@ def fenced(*nodes, config=None):
 
 
 def view(scenario, name="n1"):
-    return node_views(scenario.state, [scenario.state.ledger.nodes[name]])[0]
+    return node_views(scenario.state, [scenario.state.ledger.nodes[name]], scenario.now_ms)[0]
 
 
 def test_k4a_a_job_that_fits_no_node_says_so_and_holds_nothing_against_one_that_does():

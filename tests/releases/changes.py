@@ -40,9 +40,9 @@ NEXT_RULES = {
             """from dataclasses import replace
 from fabric_schemas.lifecycle import Fate
 
-def _fate(job, event, now_ms):
+def _fate(state, job, event, now_ms):
     is_free = event.exit_code == 75 and event.run == 1
-    return Fate(None) if is_free else v1.RULEBOOK.fate(job, event, now_ms)
+    return Fate(None) if is_free else v2.RULEBOOK.fate(state, job, event, now_ms)
 
 _RULEBOOKS[3] = replace(v2.RULEBOOK, fate=_fate)
 NEWEST_RULES = 3""",
@@ -55,8 +55,9 @@ NEW_VALUES = {
     "fabric_schemas/events/runs.py": [('"stopped", "lost"]', '"stopped", "lost", "evicted"]')],
     "fabric_jobs/executor/reconciler.py": [
         (
-            "assignment.exited(_blaming_lost_node(how, assignment.lost_node))",
-            'assignment.exited(replace(how, ending="evicted") if assignment.run.number == 1 else how)',
+            "_blaming_lost_node(await self._exit_of(assignment), assignment.lost_node)",
+            'replace(how, ending="evicted") if (how := await self._exit_of(assignment)) '
+            "and assignment.run.number == 1 else how",
         )
     ],
     "fabric_schemas/config/cloud.py": [

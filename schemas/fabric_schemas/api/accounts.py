@@ -33,6 +33,25 @@ class WaitRow(Model):
     """The wait, weighed by the GPUs that each job asked for."""
 
 
+class GoodputRow(Model):
+    """In GPU-seconds, of the GPUs that jobs asked for. A job without any counts as one."""
+
+    team: str
+    job: str | None = None
+    name: str | None = None
+    goodput: float
+    """The part of all five that is `trained`."""
+    trained: float = 0
+    queued: float = 0
+    """Before a first run, and after a preemption."""
+    starting: float = 0
+    """From placement until the command starts."""
+    faults: float = 0
+    """Waiting to run again, after any other end."""
+    redone: float = 0
+    """Work that was lost: all of a run that did not complete, past its last `checkpoint_interval`."""
+
+
 class TeamSeries(Model):
     team: str
     guaranteed: float

@@ -6,11 +6,12 @@ from pydantic import ConfigDict, Field
 
 from fabric_schemas.api import Moment
 from fabric_schemas.events.fences import Verdict
+from fabric_schemas.events.health import FailedRun, QuarantineCause
 from fabric_schemas.files.fields import Line
 from fabric_schemas.model import Model
 from fabric_schemas.node import AuditLine, OutsideUse
 
-NodeStatus = Literal["ready", "down", "cordoned", "draining", "drained", "leaving"]
+NodeStatus = Literal["ready", "down", "cordoned", "draining", "drained", "leaving", "quarantined"]
 GpuState = Literal["free", "held", "reserved", "stranded", "outside", "unhealthy", "unavailable"]
 StrandedBy = Literal["cpu", "memory", "scratch", "sliver", "too_few", "unfenced"]
 FenceStatus = Literal[
@@ -39,6 +40,15 @@ class GpuView(Model):
     """Why hardly any recent request could use what is idle."""
 
 
+class QuarantineView(Model):
+    cause: QuarantineCause
+    team: str | None
+    """Only this team's jobs keep off the node."""
+    since: Moment
+    message: str
+    evidence: tuple[FailedRun, ...]
+
+
 class NodeView(Model):
     name: str
     pool: str
@@ -65,6 +75,9 @@ class NodeView(Model):
     fenced: bool
     blind: bool
     """A run's GPU telemetry is all zero or missing, so nothing is known of its use."""
+    quarantine: QuarantineView | None = None
+    restrictions: tuple[str, ...] = ()
+    """Whatever else keeps some jobs off it, such as a maintenance window."""
 
 
 class ProbeView(Model):

@@ -1,6 +1,9 @@
 """The operator's file. The same models travel in `config.applied`."""
 
+from typing import Annotated
+
 from fabric_schemas.config.cloud import Cloud
+from fabric_schemas.config.health import AdvanceReservation, Health, Maintenance
 from fabric_schemas.config.jobs import Allowed, JobDefaults
 from fabric_schemas.config.kubernetes import KubernetesConfig
 from fabric_schemas.config.policy import Policy
@@ -8,7 +11,7 @@ from fabric_schemas.config.pools import DEFAULT_LEVELS, Levels, Pool
 from fabric_schemas.config.retention import Retention
 from fabric_schemas.config.teams import Department, Team
 from fabric_schemas.files.fields import Location
-from fabric_schemas.model import Model
+from fabric_schemas.model import Model, Since
 
 
 class Config(Model):
@@ -27,3 +30,8 @@ class Config(Model):
     cloud: Cloud = Cloud()
     """Where growing pools buy their machines."""
     kubernetes: KubernetesConfig = KubernetesConfig()
+    health: Annotated[Health, Since(2)] = Health()
+    """What is done about nodes that fail."""
+    maintenance: Annotated[tuple[Maintenance, ...], Since(2)] = ()
+    reservations: Annotated[tuple[AdvanceReservation, ...], Since(2)] = ()
+    """Nodes that are held for a team, for a time."""

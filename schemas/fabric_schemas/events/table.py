@@ -1,6 +1,6 @@
 """Every event that this release can read."""
 
-from fabric_schemas.events import control, fences, jobs, machines, nodes, policy, runs
+from fabric_schemas.events import control, fences, health, jobs, machines, nodes, policy, runs
 from fabric_schemas.events.event import Event
 
 _ALL: tuple[type[Event], ...] = (
@@ -10,6 +10,13 @@ _ALL: tuple[type[Event], ...] = (
     fences.FenceProbeStarted,
     fences.FenceProbed,
     fences.FenceLapsed,
+    health.NodeQuarantined,
+    health.NodeCheckStarted,
+    health.NodeCleared,
+    health.SparesChosen,
+    health.RunBlamed,
+    health.RoomKept,
+    health.KeepEnded,
     jobs.Submitted,
     jobs.Accepted,
     jobs.Rejected,

@@ -26,6 +26,7 @@ def inconsistencies(config: Config) -> Iterator[Inconsistency]:
         _team_references,
         _kubernetes_references,
         _pool_references,
+        _window_references,
         _department_promises,
         _fleet_promises,
     ):
@@ -95,6 +96,24 @@ def _pool_references(config: Config) -> Iterator[Inconsistency]:
         yield from _refers(("kubernetes", "pools", name), name, "pool", pools)
     for name in config.cloud.karpenter.node_classes:
         yield from _refers(("cloud", "karpenter", "node_classes", name), name, "pool", pools)
+
+
+def _window_references(config: Config) -> Iterator[Inconsistency]:
+    pools = {pool.name: pool for pool in config.pools}
+    for section, windows in (("maintenance", config.maintenance), ("reservations", config.reservations)):
+        for index, window in enumerate(windows if pools else ()):
+            yield from _refers((section, index, "pool"), window.pool, "pool", pools)
+    for index, held in enumerate(config.reservations):
+        yield from _refers(("reservations", index, "team"), held.team, "team", config.teams)
+        pool = pools.get(held.pool or "")
+        if (
+            pool
+            and pool.machine
+            and not pool.grow
+            and isinstance(held.nodes, int)
+            and held.nodes > pool.nodes
+        ):
+            yield ("reservations", index, "nodes"), f"pool {pool.name} has only {pool.nodes}: lower this"
 
 
 def _refers(path: KeyPath, name: str | None, kind: str, known: Collection[str]) -> Iterator[Inconsistency]:

@@ -172,6 +172,9 @@ class Shell(Section):
 
 
 _Words = Annotated[tuple[Word, ...], BeforeValidator(listed), Field(max_length=64)]
+_ExitCodes = Annotated[
+    tuple[Annotated[Count, Field(ge=1, le=255)], ...], BeforeValidator(listed), Field(max_length=255)
+]
 _Value = Annotated[JsonValue, BeforeValidator(_numbers_within)]
 _Values = Annotated[list[_Value], Field(min_length=1)]
 
@@ -243,6 +246,12 @@ class JobFile(Section):
     """Give up if not started within this time."""
     preemptible: bool | None = None
     retries: Annotated[Count, Field(ge=0, le=MAX_RETRIES)] | None = None
+    always_retry_on: _ExitCodes = ()
+    """Exit codes after which the job runs again without spending a retry."""
+    never_retry_on: _ExitCodes = ()
+    """Exit codes after which it fails, whatever retries it has left."""
+    stuck_after_ms: Annotated[Duration, Positive] | None = Field(None, alias="stuck_after")
+    """Restart the job if its first replica neither prints nor touches FABRIC_HEARTBEAT_FILE for this long."""
     checkpoint_interval_ms: Annotated[Duration, Positive] | None = Field(None, alias="checkpoint_interval")
     """How often the application saves its work, so that preemption knows what it would cost."""
 
@@ -253,6 +262,12 @@ class JobFile(Section):
             if (count := math.prod(map(len, self.sweep.values()))) > MAX_SWEEP_JOBS:
                 shown = f"{count:,}" if count < 10**12 else "too many"
                 raise ValueError(f"`sweep` makes {shown} jobs, and the limit is {MAX_SWEEP_JOBS:,}")
+        return self
+
+    @model_validator(mode="after")
+    def _exit_codes_agree(self) -> Self:
+        if both := set(self.always_retry_on) & set(self.never_retry_on):
+            raise ValueError(f"exit code {min(both)} is in `always_retry_on` and `never_retry_on`: keep one")
         return self
 
     @model_validator(mode="after")

@@ -228,10 +228,11 @@ class Preempting(Reason):
         )
 
 
-PreemptionRule = Literal["reclaim", "priority", "rebalance"]
+PreemptionRule = Literal["reclaim", "priority", "rebalance", "repair"]
 _GROUNDS = {
     "reclaim": "which is taking back its guarantee",
     "priority": "at a higher priority",
+    "repair": "a larger gang that has lost a node",
     "rebalance": "which is below its fair share",
 }
 

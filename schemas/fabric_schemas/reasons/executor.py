@@ -144,6 +144,16 @@ class NodeLost(Reason):
         return f"node {self.node} was lost"
 
 
+class Stuck(Reason):
+    code = "stuck"
+    layer = "executor"
+    silent_ms: int
+
+    @property
+    def message(self) -> str:
+        return f"it gave no output and no heartbeat for {format_duration(self.silent_ms)}, its `stuck_after`"
+
+
 class FolderDeleted(Reason):
     code = "folder_deleted"
     layer = "executor"

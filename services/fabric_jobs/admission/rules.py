@@ -13,6 +13,7 @@ from fabric_jobs.policy.entitlements import period_of
 from fabric_jobs.policy.queue import REFILING_EVENTS, WAITING, gives_up_ms
 from fabric_jobs.policy.search_cache import SearchCache
 from fabric_jobs.state import State
+from fabric_jobs.state.access import next_reopening_ms
 from fabric_jobs.state.timers import Timers
 from fabric_schemas.events import Entry, JobEvent, jobs, runs
 from fabric_schemas.events.control import ConfigApplied
@@ -148,7 +149,10 @@ class AdmissionRules:
         budgets = (
             team.budget for name, team in state.config.teams.items() if team.budget and queue.load_milli[name]
         )
-        self._renewal_ms = min((period_of(budget, context.now_ms)[1] for budget in budgets), default=None)
+        renewals = [period_of(budget, context.now_ms)[1] for budget in budgets]
+        self._renewal_ms = min(
+            filter(None, (*renewals, next_reopening_ms(state, context.now_ms))), default=None
+        )
 
     def _tell(self, context: SchedulingContext, cycle: AdmissionCycle) -> Iterator[JobEvent]:
         state, reasons = context.state, WaitReasons(context)

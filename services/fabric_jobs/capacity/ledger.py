@@ -3,7 +3,7 @@
 from bisect import bisect_left, insort
 from collections.abc import Sequence
 
-from fabric_jobs.capacity.node_state import NodeState, Shape, Tenancy
+from fabric_jobs.capacity.node_state import NodeAccess, NodeState, Shape, Tenancy
 from fabric_schemas.claim import Claim, Slot
 from fabric_schemas.config.pools import DEFAULT_LEVELS, Level, Pool, Slices
 from fabric_schemas.events.nodes import NodeCordoned
@@ -21,6 +21,7 @@ class Ledger:
         self.levels: tuple[Level, ...] = DEFAULT_LEVELS
         self.cordons: dict[str, NodeCordoned] = {}
         self.tenancies: dict[str, Tenancy] = {}
+        self.access: dict[str, NodeAccess] = {}
         self.shelves: dict[Shape, dict[int, list[str]]] = {}
         """The open nodes, by shape and then by `widest_milli`. Sorted, so that a trial leaves no trace."""
         self.closed: set[str] = set()
@@ -56,6 +57,7 @@ class Ledger:
             slices=slices,
             fenced=name in self.fenced and slices.share,
         )
+        state.access = self.access.get(name)
         if before := self.nodes.get(name):
             self._forget(before)
         state.holders = before.holders if before else self._orphans.pop(name, {})
@@ -94,6 +96,18 @@ class Ledger:
         else:
             self.tenancies[name] = tenancy
         self._rebuild(name)
+
+    def set_access(self, access: dict[str, NodeAccess]) -> None:
+        """In place of all that was set before."""
+        for name in (self.access.keys() | access.keys()) & self.nodes.keys():
+            self.nodes[name].access = access.get(name)
+        self.access = access
+        self.revision += 1
+
+    @property
+    def tells_jobs_apart(self) -> bool:
+        """Whether two jobs with one claim may find different room."""
+        return bool(self.tenancies or self.access)
 
     def set_fenced(self, name: str, fenced: bool) -> None:
         if fenced != (name in self.fenced):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 from fabric_schemas.claim import NODE_LABEL, WHOLE_GPU, Claim, Slot
 from fabric_schemas.config.pools import Slices
@@ -41,6 +41,15 @@ class Tenancy(NamedTuple):
         return self.rent_check(spec, job, now_ms) if self.rent_check else None
 
 
+class NodeAccess(Protocol):
+    """Who may start on a node, where that is not everybody."""
+
+    @property
+    def is_quarantined(self) -> bool: ...
+
+    def refusal(self, spec: JobSpec, job: str | None, now_ms: int) -> Unmet | None: ...
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Shape:
     """What like nodes have in common. They share one object, so a claim is judged against it once."""
@@ -56,7 +65,9 @@ class Shape:
 def _shape_of(node: Node, slices: Slices, fenced: bool) -> Shape:
     gpus = tuple(map(_anonymous, node.gpus))
     nics = tuple(Nic(name="", pcie_root=nic.pcie_root, numa=nic.numa) for nic in node.nics)
-    like = node.model_copy(update={"name": "", "labels": {}, "stack": {}, "gpus": gpus, "nics": nics})
+    like = node.model_copy(
+        update={"name": "", "labels": {}, "stack": {}, "problems": (), "gpus": gpus, "nics": nics}
+    )
     return _shared_shape(like.model_dump_json(), slices, fenced)
 
 
@@ -94,6 +105,7 @@ class NodeState:
         self.ready = ready
         self.cordon = cordon
         self.tenancy = tenancy
+        self.access: NodeAccess | None = None
         self.open = ready and cordon is None and not (tenancy and tenancy.closed)
         """Whether it takes new work."""
         self.outside = outside
@@ -146,7 +158,9 @@ class NodeState:
         return self.name if name == NODE_LABEL else self.node.labels.get(name)
 
     def refusal(self, spec: JobSpec, job: str | None, now_ms: int) -> Unmet | None:
-        """What its tenancy has against this job, apart from the claim."""
+        """What it has against this job, apart from the claim."""
+        if self.access and (refusal := self.access.refusal(spec, job, now_ms)):
+            return refusal
         return self.tenancy.refusal(spec, job, now_ms) if self.tenancy else None
 
     def copy(self) -> Self:

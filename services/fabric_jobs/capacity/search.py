@@ -1,7 +1,7 @@
 """Room for a whole job: a slot for every replica, or none."""
 
 from collections.abc import Collection, Container, Hashable, Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 
 from fabric_jobs.capacity import topology
@@ -24,11 +24,13 @@ def find_room(
     pools: Collection[str] = (),
     barred: Container[str] = (),
     avoid: Collection[str] = (),
+    first: Collection[str] = (),
 ) -> tuple[Slot, ...] | None:
     """The tightest room for the job. It finds some whenever there is any, and changes nothing.
 
     `pools` takes the place of the spec's own. Nodes in `barred` are never used, and those in `avoid` only if
-    the job fits nowhere else. `job` and `now_ms` are for the tenancies of bought machines.
+    the job fits nowhere else. Those in `first` are used before any other. `job` and `now_ms` are for nodes
+    that take only some jobs.
     """
     terms, pools = terms_of(spec.claim), pools or spec.pools
     for shunned in (avoid, ()) if avoid else ((),):
@@ -37,9 +39,33 @@ def find_room(
             for node in _candidates(ledger, terms, pools, barred)
             if node.name not in shunned and not node.refusal(spec, job, now_ms)
         )
-        if room := _room(terms, spec, nodes, ledger.levels):
+        search = partial(_room_around, set(first)) if first else _room
+        if room := search(terms, spec, nodes, ledger.levels):
             return room
     return None
+
+
+def _room_around(
+    kept: set[str], terms: TermsByShape, spec: JobSpec, nodes: Iterable[NodeState], levels: Sequence[Level]
+) -> tuple[Slot, ...] | None:
+    """On the kept nodes and as few others as will do, the nearest first."""
+    everyone = list(nodes)
+    chosen = [node for node in everyone if node.name in kept]
+
+    def distance(node: NodeState) -> list[bool]:
+        is_apart = (
+            topology.domain_of(node, level.name, levels) != topology.domain_of(chosen[0], level.name, levels)
+            for level in reversed(levels)
+        )
+        return [node.node.pool != chosen[0].node.pool, *is_apart]
+
+    others = sorted((node for node in everyone if node.name not in kept), key=distance) if chosen else []
+    room = _room(terms, spec, chosen, levels)
+    for node in others[: 0 if room else spec.replicas]:
+        chosen.append(node)
+        if room := _room(terms, spec, chosen, levels):
+            break
+    return room or _room(terms, spec, everyone, levels)
 
 
 def room_among(nodes: Iterable[NodeState], spec: JobSpec, levels: Sequence[Level]) -> tuple[Slot, ...] | None:

@@ -17,6 +17,7 @@ from fabric_schemas.unmet import Unmet
 
 _NAMED_PODS = 3
 _REMEMBERED_ANSWERS = 4096
+_FAILED_HERE = Unmet(constraint="failed_here", lasting=False)
 _OTHER_POOL = Unmet(constraint="pool")
 
 
@@ -28,6 +29,7 @@ def why_no_room(
     now_ms: int = 0,
     pools: Collection[str] = (),
     barred: Container[str] = (),
+    failed_on: Container[str] = (),
     growing: bool = False,
 ) -> NoRoom | NodesUnavailable:
     """The reason that `find_room` found none. `growing` says that machines can be bought for the job."""
@@ -36,7 +38,10 @@ def why_no_room(
     counts: dict[tuple[str, bool], tuple[int, Unmet]] = {}
     offers = []
     for node, like, refusal in _verdicts(ledger, claim, pools, within):
-        refusal = refusal or node.refusal(spec, job, now_ms) or (RESERVED if node.name in barred else None)
+        if refusal is None or (node.access and like == 1 and not refusal.lasting):
+            refusal = node.refusal(spec, job, now_ms) or refusal
+        if refusal is None and node.name in barred:
+            refusal = _FAILED_HERE if node.name in failed_on else RESERVED
         if refusal is None:
             offers.append((node, replicas_that_fit(claim, node, per_node)))
             continue
@@ -72,21 +77,29 @@ def why_no_room(
 _idle_answers: WeakKeyDictionary[Ledger, tuple[int, dict[object, bool]]] = WeakKeyDictionary()
 
 
-def fits_when_idle(ledger: Ledger, spec: JobSpec, pools: Collection[str] = ()) -> bool:
-    """Whether the nodes that are up would hold the job if nothing else ran."""
+def fits_when_idle(
+    ledger: Ledger, spec: JobSpec, pools: Collection[str] = (), without: frozenset[str] = frozenset()
+) -> bool:
+    """Whether the nodes in service would hold the job if nothing else ran."""
     revision, answers = _idle_answers.get(ledger, (-1, {}))
     if revision != ledger.revision or len(answers) > _REMEMBERED_ANSWERS:
         answers = {}
         _idle_answers[ledger] = ledger.revision, answers
     pools, within, per_node = tuple(pools or spec.pools), _within(spec), topology.most_per_node(spec)
-    key = spec.claim, spec.replicas, per_node, spec.preemptible, within, pools
+    key = spec.claim, spec.replicas, per_node, spec.preemptible, within, pools, without
     if key not in answers:
         room: dict[object, int] = {}
         answers[key] = False
         for node in ledger.nodes.values():
             domain = topology.domain_of(node, within, ledger.levels) if within else ()
             spot = node.tenancy and node.tenancy.spot and not spec.preemptible
-            if node.open and not spot and domain is not None and (not pools or node.node.pool in pools):
+            is_out = node.name in without or (node.access and node.access.is_quarantined)
+            if (
+                node.open
+                and not (spot or is_out)
+                and domain is not None
+                and (not pools or node.node.pool in pools)
+            ):
                 room[domain] = room.get(domain, 0) + replicas_that_fit(spec.claim, node.emptied(), per_node)
                 if room[domain] >= spec.replicas:
                     answers[key] = True
@@ -102,7 +115,7 @@ def _verdicts(
     ledger: Ledger, claim: Claim, pools: Collection[str], within: str | None
 ) -> Iterator[tuple[NodeState, int, Unmet | None]]:
     """A node, how many nodes it stands for, and what rules them out."""
-    terms = terms_of(claim)
+    terms, special = terms_of(claim), {*ledger.faulty, *ledger.access}
 
     def judge(node: NodeState) -> Unmet | None:
         if pools and node.node.pool not in pools:
@@ -121,10 +134,10 @@ def _verdicts(
             if ruled_out:
                 yield first, len(names), judge(first)
             elif alike and widest < offered.least_milli:
-                faulty = [name for name in ledger.faulty if name in names]
-                yield from ((ledger.nodes[name], 1, judge(ledger.nodes[name])) for name in sorted(faulty))
-                if len(names) > len(faulty):
-                    yield first, len(names) - len(faulty), _short_of_gpu(offered.least_milli, widest)
+                apart = special.intersection(names) if special else special
+                yield from ((ledger.nodes[name], 1, judge(ledger.nodes[name])) for name in sorted(apart))
+                if plain := next((ledger.nodes[name] for name in names if name not in apart), None):
+                    yield plain, len(names) - len(apart), _short_of_gpu(offered.least_milli, widest)
             else:
                 yield from ((ledger.nodes[name], 1, judge(ledger.nodes[name])) for name in names)
     yield from ((ledger.nodes[name], 1, judge(ledger.nodes[name])) for name in sorted(ledger.closed))

@@ -4,6 +4,7 @@ import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from pydantic_core import to_json
@@ -13,6 +14,7 @@ from fabric_jobs.cli.exits import CommandError
 from fabric_jobs.cli.output import console, note, print_json, print_table, working
 from fabric_jobs.client import Client
 from fabric_jobs.simulator import figures, replay, tables, workload
+from fabric_jobs.simulator.faults import read_faults
 from fabric_jobs.simulator.figures import Schedule
 from fabric_schemas.config import Config
 from fabric_schemas.files.config import read_config
@@ -22,7 +24,7 @@ SIMULATED = "simulated"
 
 
 def from_tables(
-    config: Path | None, nodes: Path | None, jobs: Path, estimates: Path | None
+    config: Path | None, nodes: Path | None, jobs: Path, estimates: Path | None, faults: Path | None = None
 ) -> dict[str, Schedule]:
     rules = _read_config(config) if config else Config()
     try:
@@ -35,8 +37,12 @@ def from_tables(
             f"{config} does not list these teams, which get a weight of 1 and no limit: {', '.join(unlisted)}"
         )
     told: list[tables.EstimateRow] | None = [] if estimates else None
-    with _progress(len(rows)) as progress:
-        schedule = workload.simulate(rules, fleet, rows, estimates=told, progress=progress)
+    try:
+        with _progress(len(rows)) as progress:
+            trace = partial(read_faults, faults) if faults else None
+            schedule = workload.simulate(rules, fleet, rows, estimates=told, faults=trace, progress=progress)
+    except TableError as error:
+        raise CommandError(str(error)) from None
     if estimates:
         tables.write_estimates(estimates, told or ())
     return {SIMULATED: schedule}

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import quote
 
 from fabric_jobs.client.calls import Call, Feed
@@ -10,7 +10,7 @@ from fabric_jobs.client.discovery import Address
 from fabric_jobs.client.shell import with_shell
 from fabric_jobs.client.transport import Async, Blocking, Endpoint, FeedEndpoint
 from fabric_schemas.api.access import Caller
-from fabric_schemas.api.accounts import UsageKey, UsageRow, WaitRow
+from fabric_schemas.api.accounts import GoodputRow, UsageKey, UsageRow, WaitRow
 from fabric_schemas.api.capacity import CapacityView
 from fabric_schemas.api.config import ConfigDiff, ConfigView
 from fabric_schemas.api.fleet import FenceView, NodeView
@@ -219,6 +219,19 @@ class Api:
     ) -> Call[list[UsageRow]]:
         query = {"by": by, "team": team, "since": since, "until": until}
         return Call("GET", "/v1/usage", list[UsageRow], query, takes_s=_SLOW_S)
+
+    @Endpoint
+    def goodput(
+        self,
+        *,
+        by: Literal["team", "job"] = "team",
+        team: str | None = None,
+        job: str | None = None,
+        since: str | None = None,
+        until: str | None = None,
+    ) -> Call[list[GoodputRow]]:
+        query = {"by": by, "team": team, "job": job, "since": since, "until": until}
+        return Call("GET", "/v1/goodput", list[GoodputRow], query, takes_s=_SLOW_S)
 
     @Endpoint
     def waits(

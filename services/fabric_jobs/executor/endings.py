@@ -27,6 +27,8 @@ def failure_of(ending: Ending, spec: JobSpec, replica: int | None) -> Reason:
         case "not_started":
             program = program_of(spec.setup if in_setup else spec.entrypoint or spec.command)
             return reasons.CommandNotStarted(program=program, detail=ending.get("detail", ""))
+        case "stuck":
+            return reasons.Stuck(silent_ms=spec.stuck_after_ms or 0)
         case "timeout":
             reason = reasons.TimedOut(timeout_ms=spec.timeout_ms)
         case _ if status < 0:

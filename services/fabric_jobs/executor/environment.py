@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from fabric_jobs.executor.backend import Assignment
 from fabric_jobs.executor.process.termination import WIND_DOWN
+from fabric_jobs.executor.process.watchdog import HEARTBEAT_FILE, HEARTBEAT_SECONDS
 from fabric_schemas.claim import WHOLE_GPU, Claim, Slot
 from fabric_schemas.files.job import param_text, param_variable
 from fabric_schemas.mig import profiles_of
@@ -59,6 +60,9 @@ def run_environment(
     }
     for name, value in spec.params.items():
         variables[param_variable(name)] = param_text(value)
+    if spec.stuck_after_ms:
+        variables[HEARTBEAT_FILE] = f"{folders.scratch}/.fabric-heartbeat"
+        variables[HEARTBEAT_SECONDS] = str(spec.stuck_after_ms / 1000).removesuffix(".0")
     if budget_bytes := _gpu_budget_bytes(spec.claim, slot, node):
         variables["FABRIC_GPU_MEMORY_BYTES"] = str(budget_bytes)
     return variables

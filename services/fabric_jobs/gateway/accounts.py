@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fabric_jobs.gateway.present import spans
+from fabric_jobs.state.goodput import Spent, time_spent
 from fabric_jobs.state.intervals import code_of, is_wait, layer_of
 from fabric_schemas.api.accounts import TeamSeries, UsageKey, UsageRow, WaitRow
 from fabric_schemas.config.teams import Team
@@ -55,6 +56,7 @@ class Account(NamedTuple):
     gpu_milli: int
     held: tuple[Held, ...]
     waited: tuple[Waited, ...]
+    spent: tuple[Spent, ...] = ()
 
 
 def account_of(job: Job, now_ms: int) -> Account:
@@ -70,13 +72,25 @@ def account_of(job: Job, now_ms: int) -> Account:
         )
         for run in job.runs
     )
+    if job.keeps:
+        held = tuple(sorted((*held, *_kept(job, now_ms)), key=lambda each: each.start_ms))
     waited = tuple(
         Waited(layer_of(interval), code_of(interval), interval.start_ms, now_ms if end_ms is None else end_ms)
         for interval, end_ms in spans(job)
         if is_wait(interval)
     )
     asked = job.accepted.claim.gpu_milli * job.accepted.replicas if job.accepted else 0
-    return Account(job.id, job.team, job.name, asked, held, waited)
+    return Account(job.id, job.team, job.name, asked, held, waited, tuple(time_spent(job, now_ms)))
+
+
+def _kept(job: Job, now_ms: int) -> Iterator[Held]:
+    """Nodes that are kept for the operator's check are not the job's to pay for."""
+    for keep in job.keeps:
+        if not keep.for_check:
+            end_ms = max(keep.since_ms, now_ms) if keep.ended_ms is None else keep.ended_ms
+            yield Held(
+                keep.run - 1, keep.since_ms, end_ms, keep.gpu_milli, keep.nodes, keep.hourly_price_micro
+            )
 
 
 @dataclass(slots=True)

@@ -31,7 +31,10 @@ async def why_now(gateway: Gateway, job: Job, caller: Caller) -> Why:
     interval = job.intervals[-1]
     now_ms = max(asked_ms, interval.start_ms)
     notes = notes_of(job, caller) + stand_in_note(job, gateway.state.ledger)
-    fields: dict[str, Any] = {"metered": job.stage is Stage.PLACED, "notes": notes}
+    fields: dict[str, Any] = {
+        "metered": job.stage is Stage.PLACED or bool(job.keep and not job.keep.for_check),
+        "notes": notes,
+    }
     if down is None:
         fields |= dict(advice.outlook)
         return _why(job, current_interval(job, advice.reason), caller, now_ms, **fields)
@@ -49,7 +52,7 @@ async def why_now(gateway: Gateway, job: Job, caller: Caller) -> Why:
 
 
 async def _advice(gateway: Gateway, job: Job) -> WhyAnswer:
-    if job.stage not in IN_QUEUE:
+    if job.stage not in IN_QUEUE or job.is_in_doubt:
         return WhyAnswer()
     if job.hold:
         return WhyAnswer(outlook=HELD)
@@ -68,7 +71,7 @@ def current_interval(job: Job, fresh: Reason | None) -> Interval:
 async def _service_that_is_down(gateway: Gateway, job: Job) -> ServiceName | None:
     if job.phase.is_final or (job.hold and job.stage is Stage.QUEUED):
         return None
-    needed = [lifecycle.WAITS_FOR[job.stage]]
+    needed: list[ServiceName] = ["placement" if job.is_in_doubt else lifecycle.WAITS_FOR[job.stage]]
     if job.stage is Stage.NEEDS_MACHINES:
         # Placement says what is lacking, and admission lets the job onto the machines that come.
         needed += ["placement", "admission"]
@@ -93,6 +96,9 @@ async def why_then(gateway: Gateway, job: Job, caller: Caller, at_ms: int) -> Wh
     if then and then.intervals[-1].code == interval.code:
         interval = interval._replace(reason=then.reason)
     is_metered = any(run.placed_ms <= at_ms < (run.ended_ms or at_ms + 1) for run in job.runs)
+    is_metered |= any(
+        keep.since_ms <= at_ms < (keep.ended_ms or at_ms + 1) for keep in job.keeps if not keep.for_check
+    )
     is_waiting = interval.phase in _WAITS_FOR_CAPACITY and not is_metered
     holders = await _holders(gateway, job, at_ms) if is_waiting else []
     return _why(

@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from fabric_jobs.capacity.audit import audit, stack_of
 from fabric_jobs.capacity.node_state import NodeState
 from fabric_jobs.capacity.stranding import Stranding
+from fabric_jobs.gateway.node_health import quarantine_view, restrictions_of
 from fabric_jobs.state import State
+from fabric_jobs.state.access import access_to
 from fabric_jobs.state.fences import Fence
 from fabric_schemas.api.fleet import (
     FenceStatus,
@@ -31,17 +33,17 @@ _LAPSES = {
 }
 
 
-def node_views(state: State, nodes: Iterable[NodeState]) -> list[NodeView]:
+def node_views(state: State, nodes: Iterable[NodeState], now_ms: int) -> list[NodeView]:
     stranding = Stranding(state.mix.typical)
     promised: dict[str, dict[int, str]] = defaultdict(dict)
     for job, reservation in state.reservations.by_job.items():
         for slot in reservation.slots:
             promised[slot.node] |= dict.fromkeys(slot.devices, job)
-    return [_node_view(state, node, promised[node.name], stranding.of(node)) for node in nodes]
+    return [_node_view(state, node, promised[node.name], stranding.of(node), now_ms) for node in nodes]
 
 
 def _node_view(
-    state: State, node: NodeState, promised: dict[int, str], stranded: dict[int, StrandedBy]
+    state: State, node: NodeState, promised: dict[int, str], stranded: dict[int, StrandedBy], now_ms: int
 ) -> NodeView:
     holders: dict[int, list[Holder]] = defaultdict(list)
     for job, slots in node.holders.items():
@@ -53,6 +55,8 @@ def _node_view(
                 holders[device].append(holder)
     if node.tenancy and node.tenancy.kept_for:
         promised = dict.fromkeys(range(len(node.node.gpus)), min(node.tenancy.kept_for)) | promised
+    if (access := access_to(state, node.name)) and access.kept_for:
+        promised = dict.fromkeys(range(len(node.node.gpus)), min(access.kept_for)) | promised
     gpus = [
         _gpu_view(node, index, holders[index], promised.get(index), stranded.get(index))
         for index in range(len(node.node.gpus))
@@ -80,6 +84,8 @@ def _node_view(
         outside=node.outside,
         fenced=node.fenced,
         blind=_is_blind(state, node),
+        quarantine=quarantine_view(state, node.name),
+        restrictions=tuple(restrictions_of(state, node.name, now_ms)),
     )
 
 
@@ -91,12 +97,13 @@ def _gpu_view(
     stranded_by: StrandedBy | None,
 ) -> GpuView:
     device = node.node.gpus[index]
-    free_milli = max(0, node.free_gpu_milli[index]) if node.open else 0
+    in_service = node.open and not _is_quarantined(node)
+    free_milli = max(0, node.free_gpu_milli[index]) if in_service else 0
     states: dict[GpuState, object] = {
         "unhealthy": not device.healthy,
         "held": holders,
         "outside": node.outside and index in node.outside.devices,
-        "unavailable": not node.open,
+        "unavailable": not in_service,
         "reserved": reserved_for,
         "stranded": stranded_by,
         "free": True,
@@ -120,7 +127,13 @@ def _status(node: NodeState) -> NodeStatus:
         return "draining" if node.holders else "drained"
     if node.cordon:
         return "cordoned"
-    return "ready" if node.open else "leaving"
+    if node.open:
+        return "quarantined" if _is_quarantined(node) else "ready"
+    return "leaving"
+
+
+def _is_quarantined(node: NodeState) -> bool:
+    return node.access is not None and node.access.is_quarantined
 
 
 def _stranded_why(node: NodeState, gpus: list[GpuView]) -> str:

@@ -13,6 +13,7 @@ from fabric_jobs.gateway.core import Gateway
 from fabric_jobs.gateway.gc.collector import Collector
 from fabric_jobs.gateway.intake import taking_requests
 from fabric_jobs.gateway.listening import listening
+from fabric_jobs.gateway.second_chances import giving_second_chances
 from fabric_jobs.gateway.settings import GatewaySettings, read_secret
 from fabric_jobs.runtime.main import run_service
 from fabric_jobs.runtime.service import Service
@@ -52,6 +53,7 @@ class GatewayProcess:
             await stack.enter_async_context(
                 service.answering("ended_job", EndedJobQuestion, gateway.ended_job)
             )
+            await stack.enter_async_context(giving_second_chances(gateway))
             await stack.enter_async_context(taking_requests(gateway))
             await stack.enter_async_context(listening(app, gateway.settings))
             stack.callback(gateway.close)

@@ -39,6 +39,12 @@ class FleetMetrics(Collector):
         )
         yield _gauge("fabric_nodes", "Nodes.", "state", nodes)
         yield _gauge("fabric_fence_probes", "Nodes, by the verdict of their last probe.", "verdict", fences)
+        quarantined = _Counts(
+            (state.ledger.nodes[name].node.pool, record.quarantine.cause)
+            for name, record in state.health.by_node.items()
+            if record.quarantine and name in state.ledger.nodes
+        )
+        yield _gauge("fabric_nodes_quarantined", "Nodes in quarantine.", "cause", quarantined)
         blind = sum(job.run.activity == "blind" for job in state.in_stage[Stage.PLACED].values())
         yield GaugeMetricFamily(
             "fabric_runs_blind", "Runs whose GPU telemetry is all zero or missing.", blind
@@ -47,8 +53,9 @@ class FleetMetrics(Collector):
     def _count_gpus(self, node: NodeState, gpus: _Counts, stranded: _Counts) -> None:
         pool, free = node.node.pool, node.free_gpu_milli
         held_milli = sum(slot.gpu_milli for slots in node.holders.values() for slot in slots)
-        idle_milli = sum(max(0, milli) for milli in free) if node.open else 0
-        causes = self._stranding.of(node) if node.open else {}
+        in_service = node.open and not (node.access and node.access.is_quarantined)
+        idle_milli = sum(max(0, milli) for milli in free) if in_service else 0
+        causes = self._stranding.of(node) if in_service else {}
         for device, cause in causes.items():
             stranded[pool, cause] += free[device]
         stranded_milli = sum(free[device] for device in causes)

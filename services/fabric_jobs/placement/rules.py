@@ -5,11 +5,15 @@ from functools import partial
 
 from fabric_jobs.capacity.node_state import NodeState, Shape
 from fabric_jobs.capacity.tally import why_no_room
+from fabric_jobs.placement import health_checks
 from fabric_jobs.placement.evictions import EvictionRules
 from fabric_jobs.placement.fences import FenceRules
+from fabric_jobs.placement.gangs import GangRules
 from fabric_jobs.placement.packing import Packer
+from fabric_jobs.placement.quarantine import QuarantineRules
 from fabric_jobs.placement.slices import describe_slice
 from fabric_jobs.state import State
+from fabric_jobs.state.health import CHECK_PREFIX
 from fabric_jobs.state.rent import LEAST_SAVING_USD_MICRO, rent_on
 from fabric_schemas.claim import Slot
 from fabric_schemas.config import Config
@@ -17,6 +21,7 @@ from fabric_schemas.events import Entry, Event
 from fabric_schemas.events.control import ConfigApplied
 from fabric_schemas.events.jobs import Admitted, Blocked, Noted
 from fabric_schemas.events.runs import Placed
+from fabric_schemas.failures import failed_on
 from fabric_schemas.reasons.placement import RoomLost
 from fabric_schemas.records import Job, Phase, Stage
 
@@ -25,6 +30,8 @@ class PlacementRules:
     def __init__(self, state: State) -> None:
         self._fences = FenceRules(state)
         self._evictions = EvictionRules(state)
+        self._quarantines = QuarantineRules(state)
+        self._gangs = GangRules(state)
         self._packer = Packer(state.mix.typical)
         self._accounts = _Accounts(state.config)
         self._without_room = dict.fromkeys(state.in_stage[Stage.NEEDS_MACHINES])
@@ -33,6 +40,8 @@ class PlacementRules:
     def observe(self, state: State, entry: Entry) -> None:
         self._fences.observe(state, entry)
         self._evictions.observe(state, entry)
+        self._quarantines.observe(state, entry)
+        self._gangs.observe(state, entry)
         event = entry.event
         if isinstance(event, Admitted) and not event.room:
             self._without_room[event.job] = None
@@ -42,6 +51,10 @@ class PlacementRules:
     def decide(self, state: State, now_ms: int) -> Sequence[Event]:
         # Evidence lapses first, so that the fold refuses any slice below that would have relied on it.
         events = self._fences.decide(state, now_ms) + self._evictions.decide(state, now_ms)
+        events += self._gangs.decide(state, now_ms)
+        # A quarantine comes first, so that no admitted job is placed on the node after all.
+        if about_health := self._quarantines.decide(state, now_ms):
+            return events + about_health
         if self._without_room:
             events += self._explain(state, now_ms)
         if state.in_stage[Stage.HAS_ROOM]:
@@ -49,7 +62,8 @@ class PlacementRules:
         return events
 
     def wake_at(self, state: State) -> int | None:
-        return self._fences.wake_at(state)
+        times = (rules.wake_at(state) for rules in (self._fences, self._quarantines, self._gangs))
+        return min((each for each in times if each is not None), default=None)
 
     def _explain(self, state: State, now_ms: int) -> Iterator[Blocked]:
         """Give its tally to each job that was admitted for machines to be bought."""
@@ -78,8 +92,14 @@ class PlacementRules:
 
     def _place_job(self, state: State, job: Job, now_ms: int, moved: list[Job]) -> list[Event]:
         slots = job.slots
-        if not state.ledger.are_free(job.id, job.spec.claim, slots):
+        if not state.ledger.are_free(job.id, job.spec.claim, slots) or _is_quarantined(state, job):
             return [Blocked(job=job.id, run=job.next_run, reason=RoomLost())]
+        if (
+            len(slots) > 1
+            and state.rules_version >= 2
+            and (kept := health_checks.before_gang(state, job, now_ms))
+        ):
+            return [kept]
         # A gang's room is already the tightest, and a job tries for a better slot only once.
         if len(slots) == 1 and job.id not in self._moved:
             slots = (self._best_slot(state, job, now_ms),)
@@ -99,11 +119,13 @@ class PlacementRules:
             machine = machines.on_node(node.name)
             return int(rent_on(state, machine, spec, now_ms) // LEAST_SAVING_USD_MICRO) if machine else 0
 
+        shunned = failed_on(job).union(job.bad_nodes)
+
         def may_use_shape(shape: Shape) -> bool:
             return (not pools or shape.node.pool in pools) and account_of(shape) == account
 
         def may_use_node(node: NodeState) -> bool:
-            barred = node.name in reserved or node.name in job.bad_nodes or node.refusal(spec, job.id, now_ms)
+            barred = node.name in reserved or node.name in shunned or node.refusal(spec, job.id, now_ms)
             if barred or node.tenancy is None or at_home is None:
                 return not barred and node.tenancy is None
             # Work on an idle bought machine keeps it from being given back, which only a lower rent is worth.
@@ -125,6 +147,11 @@ class _Accounts:
     def of(self, shape: Shape) -> object:
         models = self._by_model and {gpu.model for gpu in shape.node.gpus}
         return self._pools.get(shape.node.pool, (False, "any")), models
+
+
+def _is_quarantined(state: State, job: Job) -> bool:
+    records = filter(None, (state.health.by_node.get(slot.node) for slot in job.slots))
+    return not job.id.startswith(CHECK_PREFIX) and any(record.keeps_off(job.team) for record in records)
 
 
 def _run(state: State, job: Job, slots: tuple[Slot, ...]) -> list[Event]:

@@ -171,4 +171,5 @@ def _not_before(time_ms: int, outlook: Outlook) -> Outlook:
 
 def _worth_telling(job: Job, found: Reason | None) -> Reason | None:
     # Who displaced it is worth more to its owner than that the fleet is full.
-    return None if isinstance(job.reason, Requeued) and isinstance(found, NoRoom) else found
+    was_displaced = isinstance(job.reason, Requeued) and job.run.stop is not None
+    return None if was_displaced and isinstance(found, NoRoom) else found

@@ -1,6 +1,6 @@
 """The queue, the fleet and the quotas at one moment. Admission decides in it, and `why` answers from it."""
 
-from collections.abc import Container, Hashable
+from collections.abc import Collection, Container, Hashable
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -15,6 +15,7 @@ from fabric_jobs.policy.shares import Shares
 from fabric_jobs.policy.undo_log import UndoLog
 from fabric_jobs.policy.victims import PreemptibleRuns
 from fabric_jobs.state import State
+from fabric_jobs.state.access import asking_as
 from fabric_jobs.state.usage import Amounts, Holding, amount_of, amounts_for, load_of
 from fabric_schemas.claim import Slot, model_matches
 from fabric_schemas.events.jobs import Admitted
@@ -161,7 +162,7 @@ class SchedulingContext:
             return None
         delayed = self.delayed_by(ticket)
         failed = []
-        if not barred and not ledger.tenancies:
+        if not barred and not ledger.tells_jobs_apart:
             failed = self._roomless.setdefault((ticket.lane.shape, route, delayed, self.undo_log.version), [])
         if any(size.is_within(ticket.size) for size in failed):
             return None
@@ -174,10 +175,17 @@ class SchedulingContext:
         slots = find_room(
             self.state.ledger,
             job.spec,
-            job=job.id,
+            job=asking_as(job),
             now_ms=self.now_ms,
             pools=route.pools,
             barred=barred,
-            avoid=job.bad_nodes,
+            avoid=_shunned(job),
+            first=job.keep.nodes if job.keep else (),
         )
         return Room(slots, route) if slots else None
+
+
+def _shunned(job: Job) -> Collection[str]:
+    """A gang that has failed and kept nothing does not know its bad node, so other nodes are better."""
+    has_failed = job.runs and job.run.exit and job.run.exit.ending == "failed" and not job.keep
+    return {*job.bad_nodes, *job.run.nodes} if has_failed else job.bad_nodes

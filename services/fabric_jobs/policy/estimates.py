@@ -14,6 +14,7 @@ from fabric_jobs.policy.entitlements import Shortfall
 from fabric_jobs.policy.lanes import Lane, Ticket
 from fabric_jobs.policy.order import Key
 from fabric_jobs.policy.queue_model import Supply
+from fabric_jobs.policy.windows import clear_of_windows_ms
 from fabric_jobs.state.history import log_wait
 from fabric_jobs.state.usage import amount_of, waiting_since_ms
 from fabric_schemas.claim import WHOLE_GPU
@@ -59,17 +60,18 @@ class Forecast:
         sizes = math.log1p(sum(ahead.values())), math.log(max(1, ticket.load_milli / WHOLE_GPU))
         features = tuple(round(each, 2) for each in (*map(log_wait, spans_ms), *sizes))
         latest_ms = self._latest_ms(ticket, shortfall)
-        low_ms, likely_ms, high_ms = (
-            min(latest_ms, earliest_ms + each) for each in self._calibration.waits_ms(features)
-        )
+        starts_ms = [
+            round(min(latest_ms, earliest_ms + each)) for each in self._calibration.waits_ms(features)
+        ]
+        low_ms, likely_ms, high_ms = (clear_of_windows_ms(context, ticket, each) for each in starts_ms)
         return Estimated(
             job=ticket.job.id,
-            low_ms=round(low_ms),
-            likely_ms=round(likely_ms),
-            high_ms=round(high_ms),
+            low_ms=low_ms,
+            likely_ms=likely_ms,
+            high_ms=high_ms,
             basis_ms=round(earliest_ms - now_ms + basis_ms),
             case=shortfall.reason.code if shortfall else "room",
-            features=features if earliest_ms == now_ms else (),
+            features=features if earliest_ms == now_ms and likely_ms == starts_ms[1] else (),
         )
 
     @cached_property

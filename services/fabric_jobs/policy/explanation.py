@@ -11,8 +11,12 @@ from fabric_jobs.policy.context import SchedulingContext
 from fabric_jobs.policy.growth import supplier
 from fabric_jobs.policy.lanes import Size, Ticket
 from fabric_jobs.policy.preemption import Preemptor, could_preempt
+from fabric_jobs.policy.windows import window_in_the_way
+from fabric_jobs.state.access import asking_as
+from fabric_schemas.failures import failed_on
 from fabric_schemas.reasons import Reason
 from fabric_schemas.reasons.admission import AwaitingJobs, CannotClear, Preempting
+from fabric_schemas.reasons.health import KeepingNodes
 from fabric_schemas.reasons.placement import NoRoom, Refusals
 
 MOST_NAMED = 8
@@ -38,7 +42,9 @@ class Explainer:
         is_special = job.runs or job.id in context.state.reservations.by_job or job.id in context.clearings
         like = ticket if is_special or context.first_short else (ticket.lane, ticket.size)
         if like not in self._reasons:
-            self._reasons[like] = self._obstacle(ticket)
+            found = self._obstacle(ticket)
+            is_kept = job.keep and found and not isinstance(found, KeepingNodes | Preempting)
+            self._reasons[like] = gates.keeping(job.keep, found) if job.keep and is_kept else found
         return self._reasons[like]
 
     def _obstacle(self, ticket: Ticket) -> Reason | None:
@@ -53,6 +59,8 @@ class Explainer:
             return refusal or supply if isinstance(supply, Reason) else None
         if refusal:
             return refusal
+        if window := window_in_the_way(context, ticket):
+            return window
         tally = self._tally(ticket)
         if isinstance(tally, NoRoom) and could_preempt(context, ticket):
             preemptor = Preemptor(context, ticket, context.routes(ticket)[0])
@@ -66,7 +74,7 @@ class Explainer:
         context, job, routes = self._context, ticket.job, self._context.routes(ticket)
         ledger, pools = context.state.ledger, [pool for route in routes for pool in route.pools]
         cell = None
-        if ticket.lane.is_mixed and not ledger.tenancies:
+        if ticket.lane.is_mixed and not (ledger.tells_jobs_apart or job.runs):
             steps = tuple(map(bisect_left, self._steps, ticket.size))
             cell = (
                 ticket.lane.shape,
@@ -80,7 +88,15 @@ class Explainer:
             )
         delayed = context.delayed_by(ticket)
         barred = context.calendar.closed_to(job.spec, delayed, gates.off_limits(context, ticket, routes[0]))
-        tally = why_no_room(ledger, job.spec, job=job.id, now_ms=context.now_ms, pools=pools, barred=barred)
+        tally = why_no_room(
+            ledger,
+            job.spec,
+            job=asking_as(job),
+            now_ms=context.now_ms,
+            pools=pools,
+            barred=barred,
+            failed_on=failed_on(job),
+        )
         if (
             cell
             and isinstance(tally, NoRoom)

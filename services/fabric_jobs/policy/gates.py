@@ -11,9 +11,11 @@ from fabric_jobs.policy.fleet import Route
 from fabric_jobs.policy.lanes import Ticket
 from fabric_jobs.policy.permissions import closed_pools
 from fabric_jobs.state.usage import Amounts, amount_of, amounts_for
+from fabric_schemas.failures import failed_on
 from fabric_schemas.reasons import Reason
 from fabric_schemas.reasons.admission import PoolsClosed, QuotaKept, TeamRemoved
-from fabric_schemas.records import Job
+from fabric_schemas.reasons.health import KeepingNodes
+from fabric_schemas.records import Job, Keep
 
 
 class Assessment(NamedTuple):
@@ -46,6 +48,8 @@ def assess(context: SchedulingContext, ticket: Ticket) -> Assessment:
     """The gates in turn: an open pool, quota, room, and quota that is kept for a job ahead."""
     if not (routes := context.routes(ticket)):
         return Assessment(refusal=without_route(context, ticket.job))
+    if (keep := ticket.job.keep) and keep.for_check and _awaits_checks(context, keep):
+        return Assessment(refusal=keeping(keep))
     first = None
     for route in routes:
         room, shortfall = _room_within_quota(context, ticket, route)
@@ -53,6 +57,20 @@ def assess(context: SchedulingContext, ticket: Ticket) -> Assessment:
             return assess_in(context, ticket, room)
         first = first or shortfall
     return Assessment(None, first.reason, first) if first else Assessment()
+
+
+def _awaits_checks(context: SchedulingContext, keep: Keep) -> bool:
+    return any(context.state.health.is_unchecked(name, keep.since_ms) for name in keep.nodes)
+
+
+def keeping(keep: Keep, obstacle: Reason | None = None) -> KeepingNodes:
+    return KeepingNodes(
+        nodes=len(keep.nodes),
+        gpu_milli=keep.gpu_milli,
+        until_ms=keep.until_ms,
+        for_check=keep.for_check,
+        obstacle=obstacle,
+    )
 
 
 def assess_in(context: SchedulingContext, ticket: Ticket, room: Room) -> Assessment:
@@ -91,9 +109,10 @@ def shortfall_in(context: SchedulingContext, ticket: Ticket, room: Room) -> Shor
 def off_limits(
     context: SchedulingContext, ticket: Ticket, route: Route, *, owed_only: bool = False
 ) -> Container[str]:
-    """The nodes whose GPU model the team may not take more of."""
+    """The nodes that the job has failed on, and those whose GPU model the team may not take more of."""
+    failed = not_again(context, ticket.job, route) if ticket.job.runs else ()
     if not context.entitlements.by_model:
-        return ()
+        return failed
     closed = [
         context.fleet.nodes_by_product[product]
         for product, amounts in context.choices(ticket).items()
@@ -103,7 +122,14 @@ def off_limits(
             or (owed_only and not context.entitlements.owing(ticket.job.team, amounts))
         )
     ]
-    return Barred(*closed) if closed else ()
+    return Barred(failed, *closed) if closed else failed
+
+
+def not_again(context: SchedulingContext, job: Job, route: Route) -> frozenset[str]:
+    """A node that fails everything is always free, so a retry waits for another, if any could hold it."""
+    state = context.state
+    failed = failed_on(job) if state.config.health.retry_elsewhere else frozenset()
+    return failed if failed and fits_when_idle(state.ledger, job.spec, route.pools, failed) else frozenset()
 
 
 def _shortfall_of(

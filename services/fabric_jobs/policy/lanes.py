@@ -27,7 +27,7 @@ class JobClass(NamedTuple):
 
 
 class Urgency(Enum):
-    NONE, OVERDUE, STARVED, DEADLINE = range(4)
+    NONE, OVERDUE, STARVED, DEADLINE, REPAIR = range(5)
 
     __hash__ = object.__hash__
 

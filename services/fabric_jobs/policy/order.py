@@ -80,6 +80,8 @@ class Order:
     def rule(self, ticket: Ticket) -> str:
         """What puts the job where it is."""
         band = self.band(ticket)
+        if ticket.job.keep:
+            return "repair"
         if not band.beyond_guarantee:
             return "guarantee"
         if self.is_first_by_age(ticket.lane.line):
@@ -111,8 +113,9 @@ class Order:
     def _key(self, ticket: Ticket) -> Key:
         _, job_class, urgency = line = ticket.lane.line
         beyond_guarantee = job_class.has_quota and not self._is_owed(ticket)
-        if urgency is Urgency.DEADLINE:
-            return _band(beyond_guarantee, -job_class.rank, False), 0, 0, ticket.place
+        if urgency is Urgency.DEADLINE or urgency is Urgency.REPAIR:
+            score = -math.inf if urgency is Urgency.REPAIR else 0
+            return _band(beyond_guarantee, -job_class.rank, False), score, 0, ticket.place
         if urgency is not Urgency.NONE and self.is_first_by_age(line):
             return (
                 _band(beyond_guarantee, *self._band_by_age(line)),

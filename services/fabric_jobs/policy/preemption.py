@@ -35,8 +35,12 @@ def could_preempt(context: SchedulingContext, ticket: Ticket) -> bool:
     return (
         lowest < job_class.rank
         or context.owing(ticket) is not None
-        or (lowest == job_class.rank and _is_below_share(context, ticket))
+        or (lowest == job_class.rank and (_is_repair(ticket) or _is_below_share(context, ticket)))
     )
+
+
+def _is_repair(ticket: Ticket) -> bool:
+    return ticket.job.keep is not None and not ticket.job.keep.for_check
 
 
 def _is_below_share(context: SchedulingContext, ticket: Ticket) -> bool:
@@ -89,7 +93,7 @@ class Preemptor:
         rebalances = within is None and self._may_rebalance
         given_up: dict[Account, Counter[str]] = defaultdict(Counter)
         rebalanced_milli: Counter[str] = Counter()
-        below_rank = math.inf if self._owing else self._rank + rebalances
+        below_rank = math.inf if self._owing else self._rank + (rebalances or _is_repair(self._ticket))
         if context.preemptible.lowest_rank >= below_rank:
             return
         for victim in context.preemptible.open_to(team, below_rank, within):
@@ -118,6 +122,12 @@ class Preemptor:
             rule = "reclaim"
         elif rank < self._rank:
             rule = "priority"
+        elif (
+            rank == self._rank
+            and _is_repair(self._ticket)
+            and load_of(victim.holding.amounts) < self._ticket.load_milli
+        ):
+            rule = "repair"
         elif rank == self._rank and rebalances and self._rebalancing_pays(victim):
             rule, waited_ms = "rebalance", other.run.placed_ms - waiting_since_ms(other)
             least_run_ms = max(least_run_ms, round(policy.rebalance_earned * waited_ms))

@@ -12,8 +12,9 @@ from fabric_jobs.state.run_times import kinds_of
 from fabric_jobs.state.timers import Timers
 from fabric_jobs.state.usage import amounts_for, load_of, waiting_since_ms
 from fabric_schemas.config.policy import Policy
-from fabric_schemas.events import Entry, JobEvent, jobs, runs
+from fabric_schemas.events import Entry, JobEvent, health, jobs, runs
 from fabric_schemas.events.control import ConfigApplied
+from fabric_schemas.failures import failed_on
 from fabric_schemas.records import Job, Stage
 
 SYSTEM = JobClass("system", rank=1001, preempts=False, has_quota=False)
@@ -23,7 +24,7 @@ REFILING_EVENTS = frozenset(
     {
         *(jobs.Accepted, jobs.Rejected, jobs.Admitted, jobs.Blocked, jobs.Withdrawn, jobs.Abandoned),
         *(jobs.CancelRequested, jobs.Held, jobs.Released, jobs.Reprioritised, runs.Exited),
-        *(jobs.Published, jobs.PublicationAbandoned),
+        *(jobs.Published, jobs.PublicationAbandoned, health.RunBlamed, health.RoomKept, health.KeepEnded),
     }
 )
 _MOST_LANES_BY_NAME = 32
@@ -115,8 +116,8 @@ class Queue:
         lanes = self.lines.get(line, {})
         shape = resized(spec.claim, 0, 0, 0), spec.replicas, spec.topology, spec.pools, spec.preemptible
         # Machines are bought for one job, so each job that waits for some sees another fleet.
-        own = job.id if job.stage is Stage.NEEDS_MACHINES else None
-        traits = shape, may_be_preempted(job, policy), own
+        own = job.id if job.stage is Stage.NEEDS_MACHINES or job.keep or job.team == PROBE_TEAM else None
+        traits = shape, may_be_preempted(job, policy), own, failed_on(job) if job.runs else None
         if len(lanes) >= _MOST_LANES_BY_NAME and (kinds, traits) not in lanes:
             kinds = kinds_of(job, by_name=False)
         lane = lanes.get((kinds, traits)) or Lane(line, (kinds, traits), _token(shape), kinds, spec)
@@ -126,7 +127,7 @@ class Queue:
 
     def _file(self, job: Job, now_ms: int) -> None:
         self._remove(job)
-        if job.stage in WAITING and not job.hold:
+        if job.stage in WAITING and not (job.hold or job.is_in_doubt):
             self._state.boundary.attempt(job.id, self._insert, job, now_ms)
 
     def _insert(self, job: Job, now_ms: int) -> None:
@@ -173,6 +174,8 @@ class Queue:
 
     def _urgency(self, job: Job, now_ms: int) -> tuple[Urgency, int | None]:
         """And when that may next change."""
+        if job.keep:
+            return Urgency.REPAIR, None
         policy, spec, since_ms = self._state.config.policy, job.spec, waiting_since_ms(job)
         overdue_ms, starved_ms = since_ms + policy.first_by_age_ms, since_ms + policy.starved_ms
         changes = [overdue_ms, starved_ms]

@@ -86,6 +86,9 @@ def draft(job: str, team: str, file: JobFile, config: Config, store: str) -> Job
             "preemptible": defaults.preemptible if file.preemptible is None else file.preemptible,
             "checkpoint_interval_ms": file.checkpoint_interval_ms,
             "retries": defaults.retries if file.retries is None else file.retries,
+            "always_retry_on": file.always_retry_on,
+            "never_retry_on": file.never_retry_on,
+            "stuck_after_ms": file.stuck_after_ms,
             "after": tuple(dict.fromkeys([*file.after, *fed_by])),
         }
     )

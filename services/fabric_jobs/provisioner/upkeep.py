@@ -7,9 +7,10 @@ from fabric_jobs.provisioner.agenda import Verdict, earliest
 from fabric_jobs.state import State
 from fabric_jobs.state.machines import Machine
 from fabric_jobs.state.purchases import holds_work, is_promised
-from fabric_schemas.events.machines import MachineInterrupted, MachineReady, MachineReleasing
+from fabric_schemas.events.machines import MachineInterrupted, MachineReady, MachineReleasing, MachineRetiring
 from fabric_schemas.events.runs import StopRequested
 from fabric_schemas.reasons import Reason
+from fabric_schemas.reasons.health import MachineQuarantined
 from fabric_schemas.reasons.provisioner import MachineFaulty, MachineIdle, MachineReclaimed, MachineUnneeded
 from fabric_schemas.units import MINUTE_MS, SECOND_MS
 
@@ -33,11 +34,18 @@ class Upkeep:
             return Verdict([MachineInterrupted(machine=name)])
         if machine.retiring:
             return self._release(machine, machine.retiring)
+        if machine.node and self._is_faulty(machine.node) and not is_promised(self._state, machine):
+            return Verdict([MachineRetiring(machine=name, reason=MachineQuarantined(node=machine.node))])
         if machine.is_usable and machine.ready_ms is None and machine.node:
             return Verdict([MachineReady(machine=name, node=machine.node)])
         health = self._await_node(machine)
         use = Verdict() if health.events else self._await_idleness(machine)
         return Verdict(health.events or use.events, earliest(health.again_ms, use.again_ms, machine.ends_ms))
+
+    def _is_faulty(self, node: str) -> bool:
+        """Even on one team's word, since another machine takes its place."""
+        record = self._state.health.by_node.get(node)
+        return record is not None and record.is_blamed
 
     def _evacuate(self, machine: Machine) -> Verdict:
         reason = MachineReclaimed(machine=machine.name, capacity=machine.order.capacity)

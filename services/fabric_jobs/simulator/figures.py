@@ -8,6 +8,7 @@ from statistics import fmean
 import numpy as np
 from numpy.typing import NDArray
 
+from fabric_jobs.simulator.faults import FaultFigures
 from fabric_jobs.simulator.tables import RunRow
 from fabric_schemas.units import HOUR_MS, MINUTE_MS, SECOND_MS, format_duration
 
@@ -43,6 +44,7 @@ class Schedule:
     fleet: Sequence[tuple[int, int]]
     """Each time at which the number of GPUs changed, and the change."""
     machine_usd: float = 0.0
+    faults: FaultFigures | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +74,7 @@ class Totals:
     gpu_time_allocated: float
     """As a share of the GPU time that existed."""
     machines_usd: float
+    faults: FaultFigures | None = None
 
 
 def totals(schedule: Schedule) -> Totals:
@@ -85,6 +88,7 @@ def totals(schedule: Schedule) -> Totals:
         sum(run.outcome == "preempted" and not run.replica for run in schedule.runs),
         round(allocated_share(schedule), 4),
         round(schedule.machine_usd, 2),
+        schedule.faults,
     )
 
 
@@ -106,6 +110,20 @@ def side_by_side(schedules: Iterable[Schedule]) -> list[list[str]]:
     ]
     if any(each.machines_usd for each in every):
         rows.append(["machines bought", *(f"${each.machines_usd:,.2f}" for each in every)])
+    if costs := [each.faults for each in every if each.faults]:
+        rows += [
+            ["jobs that failed", *(f"{each.failed_jobs:,}" for each in costs)],
+            ["goodput of the largest job", *(f"{each.largest_job_goodput:.1%}" for each in costs)],
+            ["held idle for gangs", *(f"{each.held_idle_for_gangs:.2%}" for each in costs)],
+            [
+                "runs started on a silent node, median",
+                *(f"{each.runs_started_on_silent_node:g}" for each in costs),
+            ],
+            [
+                "healthy nodes' time in quarantine",
+                *(f"{each.healthy_time_in_quarantine:.2%}" for each in costs),
+            ],
+        ]
     return rows
 
 

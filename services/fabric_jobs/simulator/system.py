@@ -15,9 +15,10 @@ from fabric_jobs.provisioner.clouds.simulated import SimulatedCloud
 from fabric_jobs.provisioner.rules import ProvisionerRules
 from fabric_jobs.simulator.engine import Engine
 from fabric_jobs.simulator.execution import Behaviour, Execution
+from fabric_jobs.state.rulebooks.versions import NEWEST_RULES
 from fabric_schemas.config import Config
 from fabric_schemas.config.pools import Slices
-from fabric_schemas.events.control import ConfigApplied
+from fabric_schemas.events.control import ConfigApplied, UpgradeFinished
 from fabric_schemas.events.jobs import Accepted, Rejected, Submitted
 from fabric_schemas.events.nodes import NodeReported
 from fabric_schemas.node import Node
@@ -43,6 +44,7 @@ class Simulation(Engine):
         return Advisor(cast("AdmissionRules", self.rules_of("admission")).indexes)
 
     def open(self, config: Config, nodes: Iterable[Node]) -> None:
+        self.write(UpgradeFinished(rules=NEWEST_RULES))
         cloud = config.cloud.model_copy(update={"provider": "simulated"})
         self.write(ConfigApplied(config=config.model_copy(update={"cloud": cloud})))
         for node in nodes:

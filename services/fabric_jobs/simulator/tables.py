@@ -44,6 +44,9 @@ class JobRow:
     max_wait_ms: int | None
     checkpoint_ms: int | None
     one_per_node: bool = False
+    retries: int | None = None
+    exit_code: int = 0
+    """With which each of its runs ends."""
     submitter: str | None = None
     title: str = ""
     """What a job file gives as its `name`."""
@@ -90,6 +93,8 @@ def read_jobs(path: Path, priorities: Sequence[str]) -> list[JobRow]:
             "max_wait_s",
             "checkpoint_s",
             "one_per_node",
+            "retries",
+            "exit_code",
             "submitter",
             "name",
         ),
@@ -176,6 +181,8 @@ def _job(row: Row, priorities: dict[str, str]) -> JobRow:
         checkpoint_ms=None
         if row.optional_number("checkpoint_s") is None
         else _period_ms(row, "checkpoint_s"),
+        retries=None if row.optional_number("retries") is None else row.integer("retries"),
+        exit_code=row.integer("exit_code", 0),
         one_per_node=_is_true(row, "one_per_node"),
         submitter=row.text("submitter", "") or None,
         title=row.text("name", ""),

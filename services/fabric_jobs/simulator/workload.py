@@ -1,12 +1,14 @@
 """A workload from tables, and its simulation."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 
 from fabric_jobs.placement.fences import taken_as_fenced
 from fabric_jobs.simulator.execution import Behaviour
+from fabric_jobs.simulator.faults import Fault, Outages
 from fabric_jobs.simulator.figures import Schedule
 from fabric_jobs.simulator.recorder import Recorder
 from fabric_jobs.simulator.system import Simulation
@@ -28,9 +30,13 @@ def simulate(
     jobs: Sequence[JobRow],
     *,
     estimates: list[EstimateRow] | None = None,
+    faults: Callable[[Collection[str]], Sequence[Fault]] | None = None,
     progress: Progress = lambda _: None,
 ) -> Schedule:
-    """Without `nodes`, the fleet is what the file declares. `estimates` is filled as jobs arrive."""
+    """Without `nodes`, the fleet is what the file declares. `estimates` is filled as jobs arrive.
+
+    `faults` is given the names of the nodes.
+    """
     teams = _identifiers(job.team for job in jobs)
     config, fleet = _fleet(config, nodes)
     config = config.model_copy(update={"teams": dict.fromkeys(teams.values(), Team()) | config.teams})
@@ -44,6 +50,7 @@ def simulate(
     for node in fleet if nodes is not None else ():
         for event in taken_as_fenced(node):
             simulation.write(event)
+    outages = faults and Outages(simulation, faults({node.name for node in fleet}))
     claims: dict[tuple[object, ...], Claim] = {}
     for submit_ms, together in groupby(arrivals.items(), key=lambda pair: pair[1].submit_ms):
         batch = dict(together)
@@ -52,7 +59,7 @@ def simulate(
                 key,
                 teams[job.team],
                 _spec(job, config, claims),
-                Behaviour(job.runtime_ms, job.checkpoint_ms),
+                Behaviour(job.runtime_ms, job.checkpoint_ms, exit_code=job.exit_code),
                 job.submitter,
                 job.title,
             )
@@ -62,7 +69,7 @@ def simulate(
             estimates += _estimates(simulation, batch)
         progress(recorder.ended)
     simulation.run()
-    return recorder.finish(simulation.now_ms)
+    return replace(recorder.finish(simulation.now_ms), faults=outages.figures() if outages else None)
 
 
 def _estimates(simulation: Simulation, arrived: Mapping[str, JobRow]) -> Iterator[EstimateRow]:
@@ -139,4 +146,5 @@ def _spec(job: JobRow, config: Config, claims: dict[tuple[object, ...], Claim]) 
         max_wait_ms=job.max_wait_ms,
         preemptible=job.checkpoint_ms is not None,
         checkpoint_interval_ms=job.checkpoint_ms,
+        retries=(config.defaults.retries or 0) if job.retries is None else job.retries,
     )

@@ -29,7 +29,10 @@ class Fact(Struct, omit_defaults=True, gc=False):
     """Whether the job's last interval goes on."""
     outcome: Outcome | None = None
     not_before_ms: int = 0
-    """Both for a run's exit: the job's fate."""
+    is_in_doubt: bool = False
+    kept: tuple[str, ...] = ()
+    kept_until_ms: int = 0
+    """These five are the job's fate, after a run's exit."""
     hourly_price_micro: int = 0
     resumes: str | None = None
     record: str | None = None

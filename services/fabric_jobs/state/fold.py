@@ -65,8 +65,8 @@ class State(Tables):
             elif type(event) is Placed:
                 fact.hourly_price_micro = rules.price(self, event)
             elif type(event) is Exited:
-                fate = rules.fate(job, event, max(job.updated_ms, entry.time_ms))
-                fact.outcome, fact.not_before_ms = fate
+                fate = rules.fate(self, job, event, max(job.updated_ms, entry.time_ms))
+                fact.outcome, fact.not_before_ms, fact.is_in_doubt, fact.kept, fact.kept_until_ms = fate
             intervals = len(job.intervals)
             self._advance(job, entry, fact, fate, None)
             fact.continues = len(job.intervals) == intervals
@@ -98,7 +98,7 @@ class State(Tables):
             return None
         entry = entry or entry_of(fact)
         if job:
-            fate = Fate(fact.outcome, fact.not_before_ms) if type(entry.event) is Exited else None
+            fate = _fate_in(fact) if type(entry.event) is Exited else None
             self._advance(job, entry, fact, fate, fact.continues)
         elif type(entry.event) is Submitted:
             job = self._add(lifecycle.begin(entry.event, entry))
@@ -173,6 +173,10 @@ def entry_of(fact: Fact) -> Entry:
     if entry is None:
         raise NotUnderstood(f"event {fact.sequence} is a {fact.kind}, which this release does not know")
     return entry
+
+
+def _fate_in(fact: Fact) -> Fate:
+    return Fate(fact.outcome, fact.not_before_ms, fact.is_in_doubt, fact.kept, fact.kept_until_ms)
 
 
 def _record_in(fact: Fact) -> Job:

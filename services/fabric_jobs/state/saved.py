@@ -12,9 +12,11 @@ from pydantic import TypeAdapter
 from fabric_jobs.capacity.ledger import Tenancy
 from fabric_jobs.capacity.offers import OfferKey
 from fabric_jobs.capacity.supply import Measurement, Supply
+from fabric_jobs.state import access
 from fabric_jobs.state.effects import machines as machine_effects
 from fabric_jobs.state.effects import usage as usage_effects
 from fabric_jobs.state.fences import Fences
+from fabric_jobs.state.health import Health
 from fabric_jobs.state.history import Score
 from fabric_jobs.state.machines import Demand, Machine, Setback
 from fabric_jobs.state.mix import kind_of
@@ -64,6 +66,7 @@ class _Queue:
     demands: dict[str, Demand]
     outcomes: list[Outcome] = field(default_factory=list)
     resumed_ms: dict[str, int] = field(default_factory=dict)
+    health: Health = field(default_factory=Health)
 
 
 @dataclass
@@ -180,12 +183,15 @@ def _save_queue(state: Tables) -> _Queue:
         busy=dict(machines.busy),
         run_deadlines=machines.run_deadlines,
         demands=machines.demands,
+        health=state.health,
         outcomes=list(machines.outcomes),
         resumed_ms=machines.outcomes.resumed_ms,
     )
 
 
 def _restore_queue(state: Tables, saved: _Queue) -> None:
+    state.health = saved.health
+    access.tell_ledger(state, state.config_entry.time_ms if state.config_entry else 0)
     for reservation in saved.reservations:
         state.reservations.add(reservation)
     mix, machines = state.mix, state.machines

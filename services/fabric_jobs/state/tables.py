@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from fabric_jobs.capacity.ledger import Ledger
 from fabric_jobs.state.fences import Fences
+from fabric_jobs.state.health import Health
 from fabric_jobs.state.history import History
 from fabric_jobs.state.machines import Machines
 from fabric_jobs.state.mix import Mix
@@ -46,6 +47,7 @@ class Tables:
         self.fences = Fences()
         if projection.scope >= Scope.QUEUE:
             self.reservations, self.mix, self.machines = Reservations(), Mix(), Machines()
+            self.health = Health()
         if projection.scope >= Scope.POLICY:
             self.usage, self.history = Usage(), History()
 

@@ -89,12 +89,18 @@ def drain(
 
 
 def uncordon(node: NodeName, as_json: AsJson = False) -> None:
-    """Let a cordoned or drained node take work again."""
+    """Let a cordoned, drained or quarantined node take work again."""
     from fabric_jobs.client import Client
 
     with Client() as client:
         client.uncordon(node)
-    _answer({"name": node}, f"{node} is not cordoned any more.", as_json)
+        quarantine = next((view.quarantine for view in client.nodes() if view.name == node), None)
+    still = (
+        f" It is still quarantined ({quarantine.message}). A second `uncordon` ends that."
+        if quarantine
+        else ""
+    )
+    _answer({"name": node}, f"{node} is not cordoned any more.{still}", as_json)
 
 
 def _answer(value: object, sentence: str, as_json: bool) -> None:
@@ -150,7 +156,8 @@ def _print_nodes(views: "list[NodeView]") -> None:
 def _remarks(view: "NodeView") -> str:
     unhealthy = ", ".join(str(gpu.index) for gpu in view.gpus if gpu.state == "unhealthy")
     awaited = ", ".join(sorted({gpu.reserved_for for gpu in view.gpus if gpu.reserved_for}))
-    remarks = [view.note, view.stranded_why, unhealthy and f"unhealthy: GPU {unhealthy}"]
+    remarks = [view.quarantine.message if view.quarantine else "", *view.restrictions, view.note]
+    remarks += [view.stranded_why, unhealthy and f"unhealthy: GPU {unhealthy}"]
     remarks += [awaited and f"reserved for {awaited}", _BLIND * view.blind]
     if view.outside and view.outside.devices:
         pods = ", ".join(view.outside.pods)
@@ -160,7 +167,7 @@ def _remarks(view: "NodeView") -> str:
 
 def _print_node(view: "NodeView") -> None:
     from fabric_jobs.cli.output import print_fields, print_table
-    from fabric_schemas.units import format_bytes, format_gpu
+    from fabric_schemas.units import format_bytes, format_gpu, format_time
 
     print_fields(
         [
@@ -171,6 +178,12 @@ def _print_node(view: "NodeView") -> None:
             ("outside pods", ", ".join(view.outside.pods) if view.outside else None),
         ]
     )
+    if view.quarantine and view.quarantine.evidence:
+        failures = [
+            (each.job, each.run, each.team, format_time(each.at_ms), "yes" if each.worked_elsewhere else None)
+            for each in view.quarantine.evidence
+        ]
+        print_table(("failed here", ">run", "team", "at", "worked elsewhere"), failures)
     rows = [
         (
             gpu.index,

@@ -18,6 +18,7 @@ def simulate(
         Path | None, typer.Option(help="The fleet, as CSV. Without it, what the operator's file declares.")
     ] = None,
     jobs: Annotated[Path | None, typer.Option(help="The workload, as CSV.")] = None,
+    faults: Annotated[Path | None, typer.Option(help="When nodes fail, as CSV.")] = None,
     replay: Annotated[bool, typer.Option("--replay", help="Take the workload from the live log.")] = False,
     log: Annotated[Path | None, typer.Option(help="Take it from a log saved with `fabctl events`.")] = None,
     config: Annotated[Path | None, typer.Option(help="The operator's file to simulate under.")] = None,
@@ -31,16 +32,16 @@ def simulate(
     """Run a workload through the services' own rules, on a virtual clock."""
     if bool(jobs) + (replay or bool(log)) != 1:
         raise CommandError("give one workload: --jobs FILE, --log FILE or --replay")
-    if not jobs and (nodes or estimates):
-        raise CommandError("--nodes and --estimates go with --jobs; a log has its own nodes and estimates")
+    if not jobs and (nodes or estimates or faults):
+        raise CommandError("--nodes, --faults and --estimates go with --jobs; a log has its own")
     if jobs and not (nodes or config):
         raise CommandError("there is no fleet: give --nodes FILE, or a --config that declares pools")
-    _check_outputs([runs, estimates, report], [nodes, jobs, log, config])
+    _check_outputs([runs, estimates, report], [nodes, jobs, faults, log, config])
 
     from fabric_jobs.cli import simulating
 
     if jobs:
-        schedules = simulating.from_tables(config, nodes, jobs, estimates)
+        schedules = simulating.from_tables(config, nodes, jobs, estimates, faults)
     else:
         schedules = simulating.from_log(config, log)
     sources = {"Workload": jobs or log or "the live log", "Nodes": nodes, "Operator's file": config}

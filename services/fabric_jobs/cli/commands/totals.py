@@ -1,4 +1,4 @@
-"""Totals over a period: `usage` and `waits`."""
+"""Totals over a period: `usage`, `waits` and `goodput`."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -20,9 +20,15 @@ class By(StrEnum):
     MONTH = "month"
 
 
+class TeamOrJob(StrEnum):
+    TEAM = "team"
+    JOB = "job"
+
+
 def register(app: typer.Typer) -> None:
     app.command()(usage)
     app.command()(waits)
+    app.command()(goodput)
 
 
 def usage(
@@ -95,6 +101,38 @@ def waits(
             for row in rows
         ]
         print_table(("team", "layer", "reason", ">jobs", ">waited", ">share", ">GPU-hours waiting"), cells)
+
+
+def goodput(
+    job: Annotated[str | None, typer.Argument(metavar="[ID]", help="Only this job.")] = None,
+    by: Annotated[TeamOrJob, typer.Option(case_sensitive=False, help="One row for each.")] = TeamOrJob.TEAM,
+    team: TeamFilter = None,
+    since: Since = None,
+    until: Until = None,
+    as_csv: AsCsv = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show the time that trained, against that lost to the queue, start-up, faults and work done twice."""
+    from fabric_jobs.cli.output import print_json, print_table, write_bytes
+    from fabric_jobs.client import Client
+    from fabric_schemas.api.accounts import GoodputRow, to_csv
+
+    _one_format(as_csv, as_json)
+    with Client() as client:
+        rows = client.goodput(by=by.value, team=team, job=job, since=zoned(since), until=zoned(until))
+    if as_json:
+        print_json(rows)
+    elif as_csv:
+        write_bytes(to_csv(GoodputRow, rows).encode())
+    else:
+        keys = ("team", "job", "name") if job or by is TeamOrJob.JOB else ("team",)
+        uses = ("trained", "queued", "starting", "faults", "redone")
+        cells = []
+        for row in rows:
+            seconds = [getattr(row, use) for use in uses]
+            shares = (f"{each / sum(seconds):.1%}" for each in seconds)
+            cells.append((*(getattr(row, key) for key in keys), f"{sum(seconds) / 3600:,.2f}", *shares))
+        print_table((*keys, ">GPU-hours", *(f">{use}" for use in uses)), cells)
 
 
 def _one_format(as_csv: bool, as_json: bool) -> None:

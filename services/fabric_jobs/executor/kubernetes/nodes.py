@@ -86,6 +86,7 @@ def describe(
         labels={key: value for key, value in labels.items() if not key.startswith(_RESTLESS_LABELS)},
         taints=_untolerated(lasting, tolerated_in(pool.name, settings)),
         stack=stack,
+        problems=_problems(node, config) if rules >= 2 else (),
     )
     closing = (
         node["spec"].get("unschedulable") or "deletionTimestamp" in node["metadata"] or lasting != taints
@@ -103,6 +104,15 @@ def describe(
     )
     return NodeReported(
         node=pool.dress(shape), ready=ready, outside=None if outside == OutsideUse() else outside
+    )
+
+
+def _problems(node: Object, config: Config) -> tuple[str, ...]:
+    """Without their messages, which may change at every look."""
+    return tuple(
+        f"{name}: {found.get('reason') or found['status']}"
+        for name, is_bad in config.health.conditions.items()
+        if (found := condition(node, name)).get("status") == str(is_bad)
     )
 
 

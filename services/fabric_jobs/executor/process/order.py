@@ -8,7 +8,9 @@ from typing import Literal
 from typing_extensions import TypedDict
 
 Stage = Literal["setup", "command"]
-Cause = Literal["exit", "stopped", "timeout", "memory", "scratch", "not_started", "abandoned", "deleted"]
+Cause = Literal[
+    "exit", "stopped", "timeout", "memory", "scratch", "not_started", "abandoned", "deleted", "stuck"
+]
 
 
 class ReplicaOrder(TypedDict):

@@ -5,6 +5,7 @@ Through a pipe, since `echo > /dev/stderr` opens a file anew and would empty it.
 
 import os
 import threading
+import time
 from contextlib import suppress
 
 _PIECE_BYTES = 1 << 16
@@ -16,6 +17,7 @@ class Output:
         self._log = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
         self._sinks = [self._log] if echo_to is None else [self._log, echo_to]
         self._source, self.descriptor = os.pipe()
+        self.last_heard_s = 0.0
         self._thread = threading.Thread(target=self._carry, daemon=True)
         self._thread.start()
 
@@ -26,6 +28,7 @@ class Output:
 
     def _carry(self) -> None:
         while piece := os.read(self._source, _PIECE_BYTES):
+            self.last_heard_s = time.monotonic()
             for sink in self._sinks:
                 with suppress(OSError):  # a full disk must not block the job
                     os.write(sink, piece)

@@ -17,6 +17,7 @@ from fabric_jobs.executor.process.invocation import Invocation
 from fabric_jobs.executor.process.order import Ending, Order, Stage, is_success
 from fabric_jobs.executor.process.output import Output
 from fabric_jobs.executor.process.termination import Termination
+from fabric_jobs.executor.process.watchdog import Watchdog
 
 _PR_SET_CHILD_SUBREAPER = 36
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
@@ -57,6 +58,7 @@ class Supervisor:
         self._leaders: dict[int, int] = {}  # process id to replica
         self._running: set[int] = set()
         self._terminations: list[Termination] = []
+        self._watchdog: Watchdog | None = None
         self._timeout_at = self._kill_at = self._memory_at = self._scratch_at = inf
 
     def run(self) -> Ending:
@@ -144,6 +146,7 @@ class Supervisor:
         else:
             if self._stage == "command":
                 self.started(list(self._leaders))
+                self._watchdog = Watchdog.of(self.order["replicas"][0]["env"], self._outputs[0])
         while self._reap():
             self._enforce()
             due = min(self._timeout_at, self._memory_at, self._scratch_at) - time.monotonic()
@@ -196,6 +199,8 @@ class Supervisor:
         if self.ending is None:
             if now >= self._timeout_at:
                 self.stop({"cause": "timeout"})
+            elif self._is_stuck():
+                self.stop({"cause": "stuck"})
             elif now >= self._memory_at:
                 self._memory_at = _measure(self._check_memory, MEMORY_INTERVAL_S)
             elif now >= self._scratch_at:
@@ -209,6 +214,10 @@ class Supervisor:
             self._kill()
         else:
             self._terminate()
+
+    def _is_stuck(self) -> bool:
+        first_is_running = any(self._leaders[pid] == 0 for pid in self._running)
+        return self._watchdog is not None and first_is_running and self._watchdog.has_run_out()
 
     def _terminate(self) -> None:
         # Again once those have gone, for any that was being forked at that very moment.

@@ -4,10 +4,11 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Query, Response
 
-from fabric_jobs.gateway.accounts import Period, UsageSeries, UsageTotals, WaitTotals
+from fabric_jobs.gateway.accounts import Period, UsageSeries, UsageTotals, WaitTotals, account_of
 from fabric_jobs.gateway.deps import Anyone, Live, Team, When, read_moment
 from fabric_jobs.gateway.errors import Refusal
-from fabric_schemas.api.accounts import TeamSeries, UsageKey, UsageRow, WaitRow, to_csv
+from fabric_jobs.gateway.goodput import GoodputTotals
+from fabric_schemas.api.accounts import GoodputRow, TeamSeries, UsageKey, UsageRow, WaitRow, to_csv
 from fabric_schemas.units import DAY_MS
 
 router = APIRouter(prefix="/v1", tags=["accounts"])
@@ -56,6 +57,26 @@ async def usage_series(
     async for account in gateway.view.accounts(series.period, team, now_ms, only_if_run=True):
         series.add(account)
     return [series.of(name, rules) for name, rules in teams.items() if team in (None, name)]
+
+
+@router.get("/goodput", response_model=list[GoodputRow], responses=_OR_CSV)
+async def goodput(
+    gateway: Live,
+    period: Asked,
+    by: Literal["team", "job"] = "team",
+    team: Team = None,
+    job: Annotated[str | None, Query(description="Only this job.")] = None,
+    form: Format = "json",
+) -> list[GoodputRow] | Response:
+    """The time that trained, against the time lost to queueing, start-up, faults and work done twice."""
+    totals = GoodputTotals(period, by_job=by == "job" or job is not None)
+    if job is not None:
+        totals.add(account_of(await gateway.job(job), gateway.now_ms()))
+    else:
+        async for account in gateway.view.accounts(period, team, gateway.now_ms()):
+            totals.add(account)
+    rows = totals.rows()
+    return rows if form == "json" else Response(to_csv(GoodputRow, rows), media_type="text/csv")
 
 
 @router.get("/waits", response_model=list[WaitRow], responses=_OR_CSV)

@@ -7,11 +7,13 @@ from typing import Annotated
 from fastapi import APIRouter, Depends
 
 from fabric_jobs.capacity.node_state import NodeState
+from fabric_jobs.gateway.core import Gateway
 from fabric_jobs.gateway.deps import Anyone, Live, Operator
 from fabric_jobs.gateway.errors import Refusal
 from fabric_jobs.gateway.fleet import fence_view, node_views
 from fabric_jobs.state import State
 from fabric_schemas.api.fleet import CordonRequest, FenceView, NodeView
+from fabric_schemas.events.health import NodeCleared
 from fabric_schemas.events.nodes import NodeCordoned, NodeUncordoned
 
 router = APIRouter(prefix="/v1", tags=["fleet"])
@@ -51,7 +53,7 @@ Chosen = Annotated[list[NodeState], Depends(_chosen)]
 @router.get("/nodes")
 async def list_nodes(gateway: Live, nodes: Chosen) -> list[NodeView]:
     """Each node, with what is held, free, reserved and stranded on it."""
-    return node_views(gateway.state, nodes)
+    return node_views(gateway.state, nodes, gateway.now_ms())
 
 
 @router.get("/fences")
@@ -65,7 +67,7 @@ async def cordon(node: str, request: CordonRequest, gateway: Live, caller: Opera
     """Give a node no new work. Its runs go on."""
     _named(gateway.state, node)
     await gateway.record(NodeCordoned(name=node, note=request.note or ""), caller)
-    return _view(gateway.state, node)
+    return _view(gateway, node)
 
 
 @router.put("/nodes/{node}/drain")
@@ -74,17 +76,20 @@ async def drain(node: str, request: CordonRequest, gateway: Live, caller: Operat
     before = _named(gateway.state, node).cordon
     note = request.note or (before.note if before else "")
     await gateway.record(NodeCordoned(name=node, drain=True, note=note), caller)
-    return _view(gateway.state, node)
+    return _view(gateway, node)
 
 
 @router.delete("/nodes/{node}/cordon", status_code=204)
 async def uncordon(node: str, gateway: Live, caller: Operator) -> None:
-    """End a cordon or a drain, even of a node that is away."""
+    """End a cordon or a drain, even of a node that is away. If it has neither, end its quarantine."""
+    record = gateway.state.health.by_node.get(node)
     if node in gateway.state.ledger.cordons:
         await gateway.record(NodeUncordoned(name=node), caller)
+    elif record and record.quarantine:
+        await gateway.record(NodeCleared(name=node, cause="operator"), caller)
     else:
         _named(gateway.state, node)
 
 
-def _view(state: State, name: str) -> NodeView:
-    return node_views(state, [_named(state, name)])[0]
+def _view(gateway: Gateway, name: str) -> NodeView:
+    return node_views(gateway.state, [_named(gateway.state, name)], gateway.now_ms())[0]

@@ -14,7 +14,7 @@ const STATES = {
   free: ["good", "", "for the next job"],
   reserved: ["wait", "R", "for a waiting job"],
   stranded: ["bad", "S", "idle, but of no use"],
-  unavailable: ["off", "U", "down, or not ours"],
+  unavailable: ["off", "U", "out of service, or not ours"],
 };
 const FENCES = {
   verified: ["good", "verified"],
@@ -23,7 +23,7 @@ const FENCES = {
   not_enforced: ["bad", "not enforced"],
   inconclusive: ["wait", "inconclusive"],
 };
-const STATUS_TONES = { ready: "good", down: "bad", draining: "wait" };
+const STATUS_TONES = { ready: "good", down: "bad", draining: "wait", quarantined: "bad" };
 
 export async function load() {
   const [nodes, fences, capacity] = await Promise.all([get("nodes"), get("fences"), get("capacity")]);
@@ -120,6 +120,9 @@ function notes(node) {
   return [
     node.jobs.length > 0 && h("div.ids", jobs(node.jobs)),
     reservedFor.length > 0 && h("div.ids", "Reserved for ", jobs(reservedFor)),
+    node.quarantine && h("div", `Quarantined: ${node.quarantine.message}.`),
+    node.quarantine?.evidence.length > 0 && h("div.ids", "Failed here: ", jobs(node.quarantine.evidence.map((run) => run.job))),
+    ...node.restrictions.map((restriction) => h("div", sentence(restriction))),
     node.stranded_why && h("div", `Stranded: ${node.stranded_why}.`),
     node.outside?.pods.length > 0 && h("div", `Used by pods that Fabric did not start: ${node.outside.pods.join(", ")}.`),
     node.gpus.some((gpu) => gpu.state === "unhealthy") && h("div", "It has an unhealthy GPU."),

@@ -9,6 +9,7 @@ from fabric_jobs.state.tables import Tables
 from fabric_schemas.config import Config
 from fabric_schemas.events import Entry, JobEvent, jobs, runs
 from fabric_schemas.events.control import ConfigApplied
+from fabric_schemas.events.health import NodeQuarantined
 from fabric_schemas.events.machines import (
     MACHINE_LABEL,
     MachineInterrupted,
@@ -168,6 +169,11 @@ def tell_ledger(state: Tables, machine: Machine) -> None:
         spot, rent_check = machine.order.capacity == "spot", RentCheck(machine.name, state)
         tenancy = Tenancy(spot, machine.ends_ms, frozenset(machine.kept_for), closed, rent_check)
         state.ledger.set_tenancy(machine.node, tenancy)
+
+
+def follow_quarantine(state: Tables, event: NodeQuarantined, entry: Entry) -> None:
+    if machine := state.machines.on_node(event.name):
+        state.machines.touch(entry, [machine])
 
 
 def follow_node(state: Tables, event: NodeReported, entry: Entry) -> None:

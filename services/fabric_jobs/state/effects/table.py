@@ -5,19 +5,29 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from fabric_jobs.state.effects import fences, fleet, history, machines, queue, usage
+from fabric_jobs.state.effects import fences, fleet, health, history, machines, queue, usage
 from fabric_jobs.state.projections import Scope
 from fabric_jobs.state.tables import Tables
 from fabric_schemas.events import Entry, Event, jobs, policy, runs
 from fabric_schemas.events import machines as bought
 from fabric_schemas.events.control import ConfigApplied, LeaseAcquired, UpgradeFinished
 from fabric_schemas.events.fences import FenceLapsed, FenceProbed, FenceProbeStarted
+from fabric_schemas.events.health import (
+    KeepEnded,
+    NodeCheckStarted,
+    NodeCleared,
+    NodeQuarantined,
+    RoomKept,
+    RunBlamed,
+    SparesChosen,
+)
 from fabric_schemas.events.nodes import NodeCordoned, NodeRemoved, NodeReported, NodeUncordoned
 
 Effect = Callable[[Tables, Any, Entry], None]
 
 _INTERRUPTIONS = (jobs.Held, jobs.CancelRequested)
-_SETBACKS = (jobs.Blocked, jobs.Withdrawn, *_INTERRUPTIONS)
+_OF_KEPT_NODES = (RoomKept, KeepEnded, RunBlamed)
+_SETBACKS = (jobs.Blocked, RoomKept, jobs.Withdrawn, *_INTERRUPTIONS)
 
 _EFFECTS: dict[Scope, dict[Effect, tuple[type[Event], ...]]] = {
     Scope.RUNS: {
@@ -36,6 +46,16 @@ _EFFECTS: dict[Scope, dict[Effect, tuple[type[Event], ...]]] = {
         fences.keep_exit: (runs.Exited,),
     },
     Scope.QUEUE: {
+        health.weigh_exit: (runs.Exited,),
+        health.quarantine: (NodeQuarantined,),
+        health.start_check: (NodeCheckStarted,),
+        health.clear: (NodeCleared,),
+        health.choose_spares: (SparesChosen,),
+        health.follow_keep: (runs.Exited, jobs.Admitted, jobs.Abandoned, *_INTERRUPTIONS, *_OF_KEPT_NODES),
+        health.note_absence: (NodeReported,),
+        health.forget_node: (NodeRemoved,),
+        health.review_windows: (ConfigApplied, NodeReported, NodeRemoved, NodeCordoned, NodeUncordoned),
+        machines.follow_quarantine: (NodeQuarantined,),
         machines.configure: (ConfigApplied,),
         machines.request: (bought.MachineRequested,),
         machines.assign: (bought.MachinesAssigned,),

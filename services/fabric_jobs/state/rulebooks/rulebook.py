@@ -17,7 +17,7 @@ Guard = Callable[[Tables, Any, Entry], bool]
 class Rulebook:
     guards: Mapping[type[Event], Guard]
     """Whether an event may take effect where it stands. One that has no guard never does."""
-    fate: Callable[[Job, Exited, int], Fate]
+    fate: Callable[[Tables, Job, Exited, int], Fate]
     price: Callable[[Tables, Placed], int]
     """Of an hour of the run, in millionths of a US dollar."""
 

@@ -157,6 +157,6 @@ RULEBOOK = Rulebook(
         machines.MachineReleasing: _may_release,
         machines.MachineReleased: lambda state, event, _: event.machine in state.machines.live,
     },
-    fate=lifecycle.fate_of,
+    fate=lambda _, job, event, now_ms: lifecycle.fate_of(job, event, now_ms),
     price=_price,
 )

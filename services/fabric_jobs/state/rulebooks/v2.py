@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from fabric_jobs.state.rulebooks import v1, v2_room
+from fabric_jobs.state.rulebooks import v1, v2_fate, v2_room
 from fabric_jobs.state.tables import Tables
-from fabric_schemas.events import Entry, jobs, machines, runs
+from fabric_schemas.events import Entry, health, jobs, machines, runs
 
 
 def _is_first_use_of_key(state: Tables, event: jobs.Submitted, _: Entry) -> bool:
@@ -19,10 +19,25 @@ def _is_first_use_of_key(state: Tables, event: jobs.Submitted, _: Entry) -> bool
     return first is None or first.group_size in (0, event.group_size)
 
 
+def _is_quarantined(state: Tables, event: health.NodeCleared | health.NodeCheckStarted, _: Entry) -> bool:
+    record = state.health.by_node.get(event.name)
+    return record is not None and record.quarantine is not None
+
+
+def _may_start_check(state: Tables, event: health.NodeCheckStarted, entry: Entry) -> bool:
+    return _is_quarantined(state, event, entry) and state.health.by_node[event.name].check is None
+
+
 RULEBOOK = replace(
     v1.RULEBOOK,
+    fate=v2_fate.fate,
     guards={
         **v1.RULEBOOK.guards,
+        **dict.fromkeys((health.RunBlamed, health.RoomKept, health.KeepEnded), v1.is_legal),
+        health.NodeQuarantined: lambda state, event, _: event.name in state.ledger.nodes,
+        health.NodeCheckStarted: _may_start_check,
+        health.NodeCleared: _is_quarantined,
+        health.SparesChosen: lambda state, event, _: event.names != state.health.spares,
         jobs.Submitted: _is_first_use_of_key,
         jobs.Admitted: v2_room.has_its_slots,
         machines.PurchasesResumed: lambda state, event, _: event.pool in state.machines.supply.growth,
