@@ -71,6 +71,7 @@ def outlook_lines(outlook: Outlook, now_ms: int, after_start: str = "") -> Itera
             clock(ms, now_ms, seconds=estimate.high - now_ms < 5 * MINUTE_MS) for ms in times
         )
         start = f"Likely start: {likely}" + ("." if low == high else f" (between {low} and {high}).")
+        start += " That range is too wide to plan by." if estimate.too_wide else ""
     for parts in ((ahead, sentence(outlook.frees) if outlook.frees else ""), (start, after_start)):
         if any(parts):
             yield " ".join(filter(None, parts))

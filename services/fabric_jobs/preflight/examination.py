@@ -72,6 +72,7 @@ class Request:
     rerun_of: str | None = None
     by_tenant: bool = False
     manifests: bool = False
+    submitter: str | None = None
 
 
 @dataclass
@@ -180,6 +181,7 @@ class _Examination:
         chosen = self._file.resources.scratch_bytes is not None
         self._spec, problem, note = with_scratch(self._spec, self._staged_bytes, chosen=chosen)
         needs = Requirements.of(self._team, self._spec, self._config, self._image)
+        needs = needs._replace(submitter=self._request.submitter)
         unstated = drafting.unstated(self._file, self._config, self._team)
         verdict, self._shares = self._tools.fleet.complete(needs, unstated, self._tools.service.now_ms())
         self._findings.problems += filter(None, (problem, *verdict.problems))

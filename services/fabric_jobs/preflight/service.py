@@ -112,6 +112,7 @@ class Preflight:
                     question.request,
                     by_tenant=question.by_tenant,
                     manifests=question.manifests,
+                    submitter=question.submitter,
                 ),
                 asker,
             )
@@ -160,7 +161,15 @@ class Preflight:
             self._schedule(turn._replace(due_s=turn.asker.failed_s + delay_s, failures=turn.failures + 1))
 
     async def _examine(self, job: Job, asker: Asker) -> Findings:
-        request = Request(job.id, job.team, job.request or {}, job.sequence, job.rerun_of, job.by_tenant)
+        request = Request(
+            job.id,
+            job.team,
+            job.request or {},
+            job.sequence,
+            job.rerun_of,
+            job.by_tenant,
+            submitter=job.submitter,
+        )
         timer = asyncio.get_running_loop().call_later(_SLOW_S, self._say_it_is_slow, job, asker)
         try:
             return await examine(self._tools, request, asker)
