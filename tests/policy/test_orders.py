@@ -39,7 +39,7 @@ def test_each_order_has_its_own_idea_of_who_goes_first(order, expected):
     fleet.submit("running", "busy", gpu=1, timeout="5m")
     fleet.submit("tight", "busy", gpu=1, timeout="4h", runtime="1m")
     fleet.submit("loose", "busy", runtime="1m", **LOOSE)
-    fleet.submit("quiet", "quiet", gpu=1, timeout="2d", runtime="1m")
+    fleet.submit("quiet", "quiet", gpu=1, timeout="5d", runtime="1m")
     fleet.run()
     assert start_order(fleet)[-3:] == expected
 
