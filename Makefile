@@ -69,7 +69,7 @@ finetune: tools  ## Run the fine-tune of the examples, which downloads its packa
 
 kubelet: .venv/installed-dev  ## Run jobs on a real kubelet in QEMU (Debian, x86-64); ARGS='-k name' picks tests
 	@$(BIN)/python scripts/install_tools.py nats-server redis-server weed docker-registry \
-		etcd kube-apiserver kube-scheduler kube-controller-manager
+		etcd kube-apiserver kube-scheduler kube-controller-manager kubectl
 	@$(BIN)/python -m tests.kubelet.disk
 	$(BIN)/pytest tests/kubelet --verbose --timeout 1200 $(ARGS)
 

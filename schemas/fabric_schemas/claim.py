@@ -4,6 +4,8 @@ import re
 from functools import lru_cache
 from typing import Annotated, Literal
 
+from pydantic import Field
+
 from fabric_schemas.model import Model, Since
 
 WHOLE_GPU = 1000
@@ -79,6 +81,8 @@ class Slot(Model):
     nic: int | None = None
     """By its position in the node's `nics`."""
     more_nics: tuple[int, ...] = ()
+    claim: Claim | None = Field(default=None, exclude_if=lambda claim: claim is None)
+    """Its replica's, if that is not the job's main claim."""
 
     @property
     def nics(self) -> tuple[int, ...]:

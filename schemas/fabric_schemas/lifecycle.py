@@ -158,9 +158,9 @@ def _queue(job: Job, reason: Reason | None) -> _Step:
 
 
 def _conclude(job: Job, outcome: jobs.Outcome, reason: Reason | None) -> _Step:
-    """Settle the outcome. A job that ever ran has results to publish first."""
+    """Settle the outcome. A command that ever ran has results to publish first."""
     job.outcome, job.outcome_reason, job.admission, job.is_in_doubt = outcome, reason, None, False
-    if not job.runs:
+    if not job.runs or job.spec.workload:
         return _finish(job)
     job.stage = Stage.PUBLISHING
     return Phase.PUBLISHING, None
@@ -368,7 +368,7 @@ def _from_awaited_service(job: Job, _: jobs.Waiting, entry: Entry) -> bool:
 
 def _admissible(job: Job, event: jobs.Admitted, _: Entry) -> bool:
     may_run = not (job.hold or job.is_in_doubt)
-    return event.run == job.next_run and may_run and len(event.room) in (0, job.spec.replicas)
+    return event.run == job.next_run and may_run and len(event.room) in (0, job.spec.size)
 
 
 def _not_yet_provisioning(job: Job, event: jobs.Blocked, _: Entry) -> bool:
@@ -380,11 +380,13 @@ def _about_next_run(job: Job, event: RunEvent, _: Entry) -> bool:
 
 
 def _reservable(job: Job, event: policy.Reserved, _: Entry) -> bool:
-    return event.run == job.next_run and not job.hold and len(event.slots) == job.spec.replicas
+    return (
+        event.run == job.next_run and not job.hold and len(event.slots) in (job.spec.replicas, job.spec.size)
+    )
 
 
 def _whole_gang(job: Job, event: runs.Placed, _: Entry) -> bool:
-    return event.run == job.next_run and len(event.slots) == job.spec.replicas
+    return event.run == job.next_run and len(event.slots) == job.spec.size
 
 
 def _about_this_run(job: Job, event: runs.Exited, _: Entry) -> bool:

@@ -1,12 +1,19 @@
 """A job as preflight accepted it: nothing left to default or resolve, and never changed again."""
 
-from typing import Annotated
+from collections import Counter
+from collections.abc import Sequence
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, JsonValue
 
 from fabric_schemas.claim import Claim, Topology
 from fabric_schemas.model import Model, Since, empty_mapping, shared
 from fabric_schemas.pod import PodRequest
+from fabric_schemas.units import DAY_MS
+
+NO_TIMEOUT_MS = 36_500 * DAY_MS
+"""The timeout of work that has none. It stands for never, and no estimate may rest on it."""
+_ROLES_NAMED = 3
 
 
 class FixedSource(Model):
@@ -25,6 +32,29 @@ class Mount(Model):
 class SubmittersShell(Model):
     host: str
     env: tuple[tuple[str, str], ...] = ()
+
+
+class Role(Model):
+    """Those replicas of a gang that do one thing, such as its workers."""
+
+    name: str
+    replicas: int = 1
+    claim: Annotated[Claim, AfterValidator(shared)] = Claim()
+
+
+class WorkloadRef(Model):
+    """The Kubernetes workload that a job stands for."""
+
+    kind: str
+    namespace: str
+    name: str
+    entry: str
+    """Under which the executor lists it."""
+    key: str
+    """Tells this job from the workload's earlier ones."""
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}"
 
 
 class JobSpec(Model):
@@ -47,6 +77,8 @@ class JobSpec(Model):
     secrets: tuple[str, ...] = ()
     volumes: tuple[Mount, ...] = ()
     pod: Annotated[PodRequest | None, Since(2)] = None
+    workload: Annotated[WorkloadRef | None, Since(2)] = None
+    """If its pods are another controller's. It then has no command, and nothing to publish."""
     inputs: dict[str, str] = empty_mapping()
     """One that is named after a job in `after` is that job's outputs, of which there may be none."""
     outputs: str = ""
@@ -54,6 +86,8 @@ class JobSpec(Model):
 
     claim: Annotated[Claim, AfterValidator(shared)] = Claim()
     replicas: int = 1
+    roles: Annotated[tuple[Role, ...], Since(2)] = ()
+    """In the order of their replicas. `claim` is then the main one, and `replicas` counts those with it."""
     topology: Topology | None = None
     pools: tuple[str, ...] = ()
     """The pools that the job is confined to. Empty means any."""
@@ -72,3 +106,59 @@ class JobSpec(Model):
     after: tuple[str, ...] = ()
     resume: str | None = None
     """The job from whose kept checkpoint this one starts."""
+
+    @property
+    def size(self) -> int:
+        """Its replicas, of every role."""
+        return sum(role.replicas for role in self.roles) if self.roles else self.replicas
+
+    @property
+    def gpu_milli(self) -> int:
+        """Over all replicas, without slices that are sized by memory or profile."""
+        return sum(part.claim.gpu_milli * part.replicas for part in self.parts())
+
+    @property
+    def is_unlike(self) -> bool:
+        return bool(self.roles) and self.size > self.replicas
+
+    @property
+    def claims(self) -> list[Claim]:
+        """Of each replica."""
+        return [role.claim for role in self.roles for _ in range(role.replicas)] or [
+            self.claim
+        ] * self.replicas
+
+    def role_of(self, replica: int) -> Role | None:
+        for role in self.roles:
+            if (replica := replica - role.replicas) < 0:
+                return role
+        return None
+
+    def claim_of(self, replica: int) -> Claim:
+        return role.claim if (role := self.role_of(replica)) else self.claim
+
+    def role_with(self, claim: Claim) -> str:
+        """The name of the role that has this claim, or of the first few, as in `master+worker`."""
+        names = [role.name for role in self.roles if role.claim == claim]
+        return "+".join(names[:_ROLES_NAMED]) + "+..." * (len(names) > _ROLES_NAMED)
+
+    def parts(self) -> list[Self]:
+        """A job of like replicas for each of its claims, the main one first."""
+        if not self.roles:
+            return [self]
+        return [
+            self.model_copy(update={"claim": claim, "replicas": replicas, "roles": ()})
+            for claim, replicas in _largest_first(self.roles)
+        ]
+
+    def with_roles(self, roles: Sequence[Role]) -> Self:
+        claim, replicas = _largest_first(roles)[0]
+        return self.model_copy(update={"roles": tuple(roles), "claim": claim, "replicas": replicas})
+
+
+def _largest_first(roles: Sequence[Role]) -> list[tuple[Claim, int]]:
+    """By one replica's claim, since the largest has the fewest nodes to choose from."""
+    counts: Counter[Claim] = Counter()
+    for role in roles:
+        counts[role.claim] += role.replicas
+    return sorted(counts.items(), key=lambda each: (-each[0].gpu_count, -each[0].cpu_milli, -each[1]))

@@ -15,6 +15,7 @@ from tests.kubelet.guest_site import GuestSite
 from tests.kubelet.machine import Machine
 from tests.kubelet.recorder import recording
 from tests.support.kube import ControlPlane
+from tests.support.kube_workloads import FEATURES
 
 RECORDINGS = os.environ.get("FABRIC_TEST_RECORD_PODS")
 
@@ -23,7 +24,9 @@ RECORDINGS = os.environ.get("FABRIC_TEST_RECORD_PODS")
 def guest_site(tmp_path_factory, s3_server, registry_server):
     folder = tmp_path_factory.mktemp
     with (
-        ControlPlane(folder("cluster"), ("endpointslice", "persistentvolume-binder")) as cluster,
+        ControlPlane(
+            folder("cluster"), ("endpointslice", "persistentvolume-binder", "job"), FEATURES
+        ) as cluster,
         Machine(folder("guest"), cluster, s3_server, registry_server) as guest,
         GuestSite(folder("site"), cluster, s3_server, registry_server, guest).running() as running,
     ):

@@ -52,6 +52,7 @@ class ControlPlane(Cluster):
         super().__init__(folder, folder / "admin.kubeconfig")
         self._controllers = ",".join([CONTROLLERS, *more_controllers])
         self._features = "--feature-gates=" + ",".join(f"{name}=true" for name in features)
+        self._serves_policies = str("MutatingAdmissionPolicy" in features).lower()
         self.certificate = folder / "apiserver.crt"
         self.private_key = folder / "apiserver.key"
         self._token = secrets.token_hex(16)
@@ -96,6 +97,7 @@ class ControlPlane(Cluster):
             "--service-cluster-ip-range=10.96.0.0/16",
             "--kubelet-preferred-address-types=InternalIP",
             "--profiling=false",
+            f"--runtime-config=admissionregistration.k8s.io/v1beta1={self._serves_policies}",
             self._features,
         )
         self._wait_for("/readyz")

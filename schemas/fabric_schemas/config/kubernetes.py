@@ -15,6 +15,7 @@ from fabric_schemas.model import Model, Since
 from fabric_schemas.units import HOUR_MS, MINUTE_MS, SECOND_MS, Duration
 
 GpuMechanism = Literal["dra", "device_plugin", "fractioning"]
+Adopt = Literal["none", "labelled", "all"]
 
 
 def _namespace(name: str) -> str:
@@ -60,6 +61,8 @@ class KubernetesTeam(Model):
     """For each of its pods, above the pool's."""
     allow: PodAllowance = PodAllowance()
     """What its jobs may add, beyond what all may."""
+    adopt: Adopt | None = None
+    """If not as for the other teams."""
 
 
 _USUAL_POOL, _USUAL_TEAM = KubernetesPool(), KubernetesTeam()
@@ -87,6 +90,8 @@ class KubernetesConfig(Model):
     """Where a team's pods go."""
     namespaces: dict[str, Namespace] = Field({})
     """By team, for those that do not follow `namespace`."""
+    adopt: Annotated[Adopt, Since(2)] = "none"
+    """Which of the workloads that others create in a team's namespace are queued as its jobs."""
     gpus: GpuMechanism = "dra"
     """How pods ask for GPUs. A node that has only a DRA driver or only a device plugin is asked by that."""
     accelerators: Annotated[dict[VendorName, Vendor], Since(2), AfterValidator(_findable)] = Field({})
@@ -140,6 +145,9 @@ class KubernetesConfig(Model):
         """The service account of the team's pods, unless a pool or a job names another."""
         named = self.team(team).pod.service_account or self.pod.service_account or self.service_account
         return named or "default"
+
+    def adoption_of(self, team: str) -> Adopt:
+        return self.team(team).adopt or self.adopt
 
     def mechanism_of(self, pool: str) -> GpuMechanism:
         return self.pool(pool).gpus or self.gpus

@@ -1,6 +1,6 @@
 """Every event that this release can read."""
 
-from fabric_schemas.events import control, fences, health, jobs, machines, nodes, policy, runs
+from fabric_schemas.events import control, fences, health, jobs, machines, nodes, policy, runs, teams
 from fabric_schemas.events.event import Event
 
 _ALL: tuple[type[Event], ...] = (
@@ -57,6 +57,7 @@ _ALL: tuple[type[Event], ...] = (
     runs.ActivityChanged,
     runs.StopRequested,
     runs.Exited,
+    teams.UnadmittedUse,
 )
 
 EVENTS: dict[str, type[Event]] = {event.event_type: event for event in _ALL}

@@ -163,6 +163,15 @@ class Pod(PodRequest, extra="forbid"):
     """What the job adds to its pods. The operator must allow each part."""
 
 
+class Role(Section):
+    """Those replicas of a gang that need the same."""
+
+    replicas: Count = Field(1, ge=1, le=MAX_REPLICAS)
+    resources: Resources = Resources()
+    node_labels: dict[Word, Word] = empty_mapping(max_length=64)
+    """Beside the job's own."""
+
+
 class Shell(Section):
     """The shell that a job was submitted from."""
 
@@ -219,6 +228,8 @@ class JobFile(Section):
     runtime: Runtime = Runtime()
     replicas: Count = Field(1, ge=1, le=MAX_REPLICAS)
     """More than 1 is a gang: all start, or none."""
+    roles: dict[Word, Role] = empty_mapping(max_length=16)
+    """In place of `replicas` and `resources`, for a gang whose replicas differ. Each sees its FABRIC_ROLE."""
     topology: Topology = Topology()
     pools: _Words = ()
     """Run only in these pools."""
@@ -254,6 +265,19 @@ class JobFile(Section):
     """Restart the job if its first replica neither prints nor touches FABRIC_HEARTBEAT_FILE for this long."""
     checkpoint_interval_ms: Annotated[Duration, Positive] | None = Field(None, alias="checkpoint_interval")
     """How often the application saves its work, so that preemption knows what it would cost."""
+
+    @property
+    def size(self) -> int:
+        """Its replicas, of every role."""
+        return sum(role.replicas for role in self.roles.values()) or self.replicas
+
+    @model_validator(mode="after")
+    def _roles_alone(self) -> Self:
+        if self.roles and (self.replicas > 1 or self.resources != Resources()):
+            raise ValueError("with `roles`, give `replicas` and `resources` under each role")
+        if self.size > MAX_REPLICAS:
+            raise ValueError(f"`roles` has {self.size:,} replicas, and the limit is {MAX_REPLICAS:,}")
+        return self
 
     @model_validator(mode="after")
     def _sweep_within_limits(self) -> Self:

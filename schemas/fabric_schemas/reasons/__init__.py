@@ -72,6 +72,8 @@ _ALL: tuple[type[Reason], ...] = (
     kubernetes.PodDeleted,
     kubernetes.SavingOutputs,
     kubernetes.OutputsNotSaved,
+    kubernetes.AwaitingPods,
+    kubernetes.WorkloadFailed,
     lifecycle.Impossible,
     lifecycle.OnHold,
     lifecycle.CancelledBy,

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from fabric_schemas.reasons.base import AnyReason, Reason
 from fabric_schemas.units import format_bytes, format_cpu, format_duration, format_gpu, format_time
 
@@ -56,10 +58,17 @@ class _AtLimit(Reason):
 class TeamAtLimit(_AtLimit):
     code = "team_at_limit"
     team: str
+    # Left out when empty, so that a stored reason without them reads back as it was written.
+    unadmitted: int = Field(default=0, exclude_if=lambda amount: not amount)
+    """The part of `held` that is in pods which Fabric did not admit."""
+    pods: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
+    """The largest of those."""
 
     @property
     def message(self) -> str:
-        return self._said_of(f"team {self.team}")
+        amount = bare_amount(self.resource, self.unadmitted)
+        pods = f", {amount} of them in pods that Fabric did not admit ({', '.join(self.pods)})"
+        return self._said_of(f"team {self.team}", pods if self.unadmitted else "")
 
 
 class DepartmentAtLimit(_AtLimit):

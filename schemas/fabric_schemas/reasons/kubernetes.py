@@ -128,3 +128,24 @@ class OutputsNotSaved(_PodReason):
     @property
     def message(self) -> str:
         return f"the command succeeded, but its outputs could not leave {self.node}: {self.detail}"
+
+
+class AwaitingPods(Reason):
+    code = "awaiting_pods"
+    layer = "executor"
+    kind: str
+
+    @property
+    def message(self) -> str:
+        return f"the {self.kind} may start, and its controller has made no pod yet"
+
+
+class WorkloadFailed(Reason):
+    code = "workload_failed"
+    layer = "executor"
+    kind: str
+    detail: str
+
+    @property
+    def message(self) -> str:
+        return f"the {self.kind} failed" + (f": {self.detail}" if self.detail else "")

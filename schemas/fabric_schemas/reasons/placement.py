@@ -27,6 +27,8 @@ class _Tally(Reason):
     tally: tuple[Refusals, ...] = ()
     # Left out when false, so that a stored reason without it reads back as it was written.
     one_per_node: bool = Field(default=False, exclude_if=lambda spread: not spread)
+    role: str | None = Field(default=None, exclude_if=lambda role: role is None)
+    """Of unlike replicas, the first that lacks room."""
 
     @property
     def _spread(self) -> str:
@@ -38,7 +40,8 @@ class _Tally(Reason):
             return "the fleet has no nodes"
         lines = ", ".join(line.unmet.said_of(line.nodes) for line in self.tally)
         fit = "node fits" if self.nodes == 1 else "nodes fit"
-        return f"{self.fitting} of {self.nodes} {fit}" + (f": {lines}" if lines else "")
+        whom = f" its role {self.role}" if self.role else ""
+        return f"{self.fitting} of {self.nodes} {fit}{whom}" + (f": {lines}" if lines else "")
 
 
 class NoRoom(_Tally):
@@ -61,6 +64,8 @@ class NoRoom(_Tally):
             where = f" in one {self.within}" if self.within else ""
             replicas = f"{self.replicas_that_fit} of its {self.replicas} replicas{self._spread}"
             parts.append(f"there is room{where} for {replicas}")
+        if self.role and self.replicas_that_fit >= self.replicas:
+            parts.append("its topology keeps that room apart from its other roles")
         if self.free_gpu_milli:
             free = "GPU is" if self.free_gpu_milli <= WHOLE_GPU else "GPUs are"
             place = "card" if 0 < self.most_on_a_node_milli < WHOLE_GPU else "node"

@@ -18,6 +18,7 @@ from fabric_jobs.state.timers import Timers
 from fabric_schemas.events import Entry, JobEvent, jobs, runs
 from fabric_schemas.events.control import ConfigApplied
 from fabric_schemas.events.policy import Unreserved
+from fabric_schemas.events.teams import UnadmittedUse
 from fabric_schemas.reasons.placement import NodesUnavailable
 from fabric_schemas.records import Job, Stage
 
@@ -48,6 +49,8 @@ class AdmissionRules:
         moved = self.indexes.queue.observe(entry)
         if isinstance(event, ConfigApplied):
             moved, self._cycle_is_due = list(state.jobs.values()), True
+        elif kind is UnadmittedUse:
+            self._cycle_is_due = True
         elif isinstance(event, JobEvent):
             self._awaited.discard((event.job, kind))
             if kind is runs.ActivityChanged or (kind is jobs.Noted and state.config.policy.idle):

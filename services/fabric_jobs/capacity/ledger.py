@@ -18,6 +18,8 @@ class Ledger:
     def __init__(self) -> None:
         self.nodes: dict[str, NodeState] = {}
         self.holdings: dict[str, tuple[Claim, tuple[Slot, ...]]] = {}
+        self.unlike: set[str] = set()
+        """The holders that have slots with claims of their own."""
         self.levels: tuple[Level, ...] = DEFAULT_LEVELS
         self.cordons: dict[str, NodeCordoned] = {}
         self.tenancies: dict[str, Tenancy] = {}
@@ -124,6 +126,8 @@ class Ledger:
         self.release(job)
         self.holdings[job] = claim, tuple(slots)
         for slot in slots:
+            if slot.claim:
+                self.unlike.add(job)
             if node := self.nodes.get(slot.node):
                 node.take(claim, slot)
                 node.holders.setdefault(job, []).append(slot)
@@ -135,6 +139,7 @@ class Ledger:
         if job not in self.holdings:
             return
         claim, slots = self.holdings.pop(job)
+        self.unlike.discard(job)
         for slot in slots:
             if node := self.nodes.get(slot.node):
                 node.take(claim, slot, -1)

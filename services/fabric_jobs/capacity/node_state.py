@@ -178,7 +178,7 @@ class NodeState:
 
     def take(self, claim: Claim, slot: Slot, sign: int = 1) -> None:
         """Count a replica in, or with a `sign` of -1 out. Devices that the node has lost are passed over."""
-        self._signature = None
+        self._signature, claim = None, slot.claim or claim
         self.free_cpu_milli -= sign * claim.cpu_milli
         self.free_memory_bytes -= sign * claim.memory_bytes
         self.free_scratch_bytes -= sign * claim.scratch_bytes
@@ -202,7 +202,7 @@ class NodeState:
 
     def can_take(self, claim: Claim, slot: Slot) -> bool:
         """Whether this very slot is free, and if it shares a card, fenced."""
-        if not self.open or not self.holds(claim):
+        if not self.open or not self.holds(slot.claim or claim):
             return False
         free, milli = self.free_gpu_milli, slot.device_milli
         for device in slot.devices:

@@ -8,6 +8,7 @@ from fabric_jobs.capacity import topology
 from fabric_jobs.capacity.fit import count_on, is_eligible, slots_on
 from fabric_jobs.capacity.ledger import Ledger
 from fabric_jobs.capacity.node_state import NodeState
+from fabric_jobs.capacity.roles import room_for_roles
 from fabric_jobs.capacity.terms import TermsByShape, terms_of
 from fabric_jobs.capacity.topology import Offer
 from fabric_schemas.claim import Slot
@@ -26,12 +27,15 @@ def find_room(
     avoid: Collection[str] = (),
     first: Collection[str] = (),
 ) -> tuple[Slot, ...] | None:
-    """The tightest room for the job. It finds some whenever there is any, and changes nothing.
+    """The tightest room for the job. It changes nothing, and finds any that there is for like replicas.
 
     `pools` takes the place of the spec's own. Nodes in `barred` are never used, and those in `avoid` only if
     the job fits nowhere else. Those in `first` are used before any other. `job` and `now_ms` are for nodes
     that take only some jobs.
     """
+    if spec.roles and spec.is_unlike:
+        for_part = partial(find_room, ledger, job=job, now_ms=now_ms, pools=pools, avoid=avoid, first=first)
+        return room_for_roles(ledger, spec, for_part, barred)
     terms, pools = terms_of(spec.claim), pools or spec.pools
     for shunned in (avoid, ()) if avoid else ((),):
         nodes = (
@@ -71,7 +75,8 @@ def _room_around(
 def room_among(nodes: Iterable[NodeState], spec: JobSpec, levels: Sequence[Level]) -> tuple[Slot, ...] | None:
     """The same search over any nodes, in the order given: copies, say, or machines that could be bought.
 
-    Tenancies are left to the caller, who knows what time it is asking about.
+    Tenancies are left to the caller, who knows what time it is asking about. Of unlike replicas it seats
+    only the main part.
     """
     terms = terms_of(spec.claim)
     eligible = (

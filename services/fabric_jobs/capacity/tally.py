@@ -1,13 +1,15 @@
 """Why a job has no room: every node counted under the first constraint that it does not meet."""
 
 from collections.abc import Collection, Container, Iterator, Sequence
-from functools import lru_cache
+from dataclasses import replace
+from functools import lru_cache, partial
 from weakref import WeakKeyDictionary
 
-from fabric_jobs.capacity import topology
+from fabric_jobs.capacity import roles, topology
 from fabric_jobs.capacity.fit import replicas_that_fit, unmet, unmet_labels
 from fabric_jobs.capacity.ledger import Ledger
 from fabric_jobs.capacity.node_state import RESERVED, NodeState
+from fabric_jobs.capacity.search import find_room
 from fabric_jobs.capacity.terms import terms_of
 from fabric_schemas.claim import WHOLE_GPU, Claim
 from fabric_schemas.config.pools import Level
@@ -33,6 +35,23 @@ def why_no_room(
     growing: bool = False,
 ) -> NoRoom | NodesUnavailable:
     """The reason that `find_room` found none. `growing` says that machines can be bought for the job."""
+    if spec.roles and spec.is_unlike:
+        for_part = partial(find_room, ledger, job=job, now_ms=now_ms, pools=pools)
+        with roles.attempt(ledger, spec, for_part, barred) as (_, lacking, closed):
+            # The tally has its own words for a domain.
+            barred = replace(closed, within=None, is_spread=False)
+            part = lacking or spec.parts()[0]
+            reason = why_no_room(
+                ledger,
+                part,
+                job=job,
+                now_ms=now_ms,
+                pools=pools,
+                barred=barred,
+                failed_on=failed_on,
+                growing=growing,
+            )
+        return reason.model_copy(update={"role": spec.role_with(part.claim)})
     claim, pools = spec.claim, pools or spec.pools
     within, per_node, spread = _within(spec), topology.most_per_node(spec), topology.is_spread(spec)
     counts: dict[tuple[str, bool], tuple[int, Unmet]] = {}

@@ -11,7 +11,7 @@ from fabric_schemas.claim import Slot
 from fabric_schemas.extended import HUGEPAGES
 from fabric_schemas.node import NVIDIA
 from fabric_schemas.records import Phase
-from fabric_schemas.spec import JobSpec
+from fabric_schemas.spec import NO_TIMEOUT_MS, JobSpec
 from fabric_schemas.units import MINUTE_MS, format_bytes, format_duration
 
 _COLOURS = {
@@ -104,6 +104,16 @@ def _few(names: tuple[str, ...]) -> str:
 
 
 def needs(spec: JobSpec) -> str:
+    is_endless = spec.timeout_ms == NO_TIMEOUT_MS
+    span = "with no timeout" if is_endless else f"for at most {format_duration(spec.timeout_ms)}"
+    if not spec.is_unlike:
+        return f"{_like_replicas(spec)}, {span}"
+    return "; ".join(
+        [*(f"{spec.role_with(each.claim)}: {_like_replicas(each)}" for each in spec.parts()), span]
+    )
+
+
+def _like_replicas(spec: JobSpec) -> str:
     claim, sizes = spec.claim, dict(spec.claim.gpu_model_bytes)
     gpus = count(claim.gpu_milli / 1000, "GPU") if claim.gpu_milli else ""
     parts = [
@@ -125,7 +135,7 @@ def needs(spec: JobSpec) -> str:
     ]
     spread = " on as many nodes" if spec.topology and spec.topology.one_per_node else ""
     each = f"{spec.replicas} replicas{spread}, each with " if spec.replicas > 1 else ""
-    return f"{each}{', '.join(filter(None, parts))}, for at most {format_duration(spec.timeout_ms)}"
+    return f"{each}{', '.join(filter(None, parts))}"
 
 
 def where(slots: tuple[Slot, ...]) -> str:

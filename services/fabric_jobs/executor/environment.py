@@ -37,19 +37,21 @@ def run_environment(
 ) -> dict[str, str]:
     """Defaults, then the job's own variables, then Fabric's. Making GPUs visible is left to the back end."""
     spec, slot, node = assignment.spec, assignment.run.slots[replica], assignment.nodes[replica]
+    role, claim = spec.role_of(replica), spec.claim_of(replica)
     workers, to_expand = max(1, len(slot.devices)), expanded_environment(spec)
     variables = {
         "PYTHONUNBUFFERED": "1",
         # Libraries size their thread pools by the machine, of which a worker may have only a little.
-        "OMP_NUM_THREADS": str(max(1, math.ceil(spec.claim.cpu_milli / 1000) // workers)),
+        "OMP_NUM_THREADS": str(max(1, math.ceil(claim.cpu_milli / 1000) // workers)),
         **_for_torchrun(assignment, replica, workers, rendezvous),
-        **(_for_a_gang(spec.replicas, replica, workers) if spec.replicas > 1 else {}),
+        **(_for_a_gang(spec.size, replica, workers) if spec.size > 1 else {}),
         **{name: value for name, value in spec.env.items() if name not in to_expand},
         "FABRIC_JOB_ID": assignment.job.id,
         "FABRIC_TEAM": assignment.job.team,
         "FABRIC_RUN": str(assignment.run.number),
         "FABRIC_REPLICA": str(replica),
-        "FABRIC_REPLICAS": str(spec.replicas),
+        "FABRIC_REPLICAS": str(spec.size),
+        **({"FABRIC_ROLE": role.name} if role else {}),
         "FABRIC_NODE": slot.node,
         "FABRIC_GPUS": ",".join(map(str, slot.devices)),
         "FABRIC_INPUT_DIR": folders.inputs,
@@ -63,7 +65,7 @@ def run_environment(
     if spec.stuck_after_ms:
         variables[HEARTBEAT_FILE] = f"{folders.scratch}/.fabric-heartbeat"
         variables[HEARTBEAT_SECONDS] = str(spec.stuck_after_ms / 1000).removesuffix(".0")
-    if budget_bytes := _gpu_budget_bytes(spec.claim, slot, node):
+    if budget_bytes := _gpu_budget_bytes(claim, slot, node):
         variables["FABRIC_GPU_MEMORY_BYTES"] = str(budget_bytes)
     return variables
 
@@ -101,7 +103,7 @@ def _for_torchrun(
     """torchrun takes each of its flags from a PET_ variable, so `torchrun train.py` needs none."""
     host, port = rendezvous.host, str(rendezvous.port)
     return {
-        "PET_NNODES": str(assignment.spec.replicas),
+        "PET_NNODES": str(assignment.spec.size),
         "PET_NODE_RANK": str(replica),
         "PET_NPROC_PER_NODE": str(workers),
         "PET_MASTER_ADDR": host,

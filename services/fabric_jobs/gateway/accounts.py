@@ -79,7 +79,7 @@ def account_of(job: Job, now_ms: int) -> Account:
         for interval, end_ms in spans(job)
         if is_wait(interval)
     )
-    asked = job.accepted.claim.gpu_milli * job.accepted.replicas if job.accepted else 0
+    asked = job.accepted.gpu_milli if job.accepted else 0
     return Account(job.id, job.team, job.name, asked, held, waited, tuple(time_spent(job, now_ms)))
 
 

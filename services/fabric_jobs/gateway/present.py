@@ -102,7 +102,7 @@ def job_view(
         submitted=job.submitted_ms,
         submitter=job.submitter,
         priority=job.priority or None,
-        gpus=spec.claim.gpu_milli * spec.replicas / 1000 if spec else None,
+        gpus=spec.gpu_milli / 1000 if spec else None,
         runs=tuple(_run_view(run, job, caller, now_ms) for run in job.runs),
         outputs=private.outputs if private else None,
         manifest=job.publication.manifest if job.publication and private else None,

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from functools import partial
 from typing import Any, cast
 
 from redis.asyncio import Redis
@@ -15,12 +16,14 @@ from fabric_jobs.gateway.intake import taking_requests
 from fabric_jobs.gateway.listening import listening
 from fabric_jobs.gateway.second_chances import giving_second_chances
 from fabric_jobs.gateway.settings import GatewaySettings, read_secret
+from fabric_jobs.gateway.workloads import answer_for_workload
 from fabric_jobs.runtime.main import run_service
 from fabric_jobs.runtime.service import Service
 from fabric_jobs.runtime.settings import StartError
 from fabric_schemas.files.errors import BadFile
 from fabric_schemas.model import Model
 from fabric_schemas.questions import EndedJobQuestion
+from fabric_schemas.workload import WorkloadQuestion
 
 _REDIS_TIMEOUT_S = 5
 
@@ -52,6 +55,9 @@ class GatewayProcess:
             await stack.enter_async_context(service.answering("leader", Model, service.lease.status))
             await stack.enter_async_context(
                 service.answering("ended_job", EndedJobQuestion, gateway.ended_job)
+            )
+            await stack.enter_async_context(
+                service.answering("workload", WorkloadQuestion, partial(answer_for_workload, gateway))
             )
             await stack.enter_async_context(giving_second_chances(gateway))
             await stack.enter_async_context(taking_requests(gateway))

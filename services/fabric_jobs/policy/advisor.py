@@ -28,6 +28,7 @@ _WIDEST_OF_USE, _NO_WAIT_MS = 30, 5 * MINUTE_MS
 _NEEDS_OPERATOR = (
     "nothing that is running stands in its way, so any time would be a guess: an operator may be needed"
 )
+_NO_END_IN_SIGHT = "what stands in its way has no timeout, so any time would be a guess"
 
 
 class Advisor:
@@ -138,8 +139,12 @@ class _Advice:
             if not gates.assess(context, ticket).room and supplier(context, ticket, []):
                 return self._supplied(job, now_ms)
             return _starting(now_ms, now_ms, now_ms, now_ms)
-        if isinstance(reason, HOPELESS) or (told := self._forecast.estimate(ticket)) is None:
+        if isinstance(reason, HOPELESS):
             return Outlook(no_estimate=_NEEDS_OPERATOR)
+        if (told := self._forecast.estimate(ticket)) is None:
+            state = self._state
+            has_no_end = state.unadmitted or any(each.is_endless for each in state.usage.holdings.values())
+            return Outlook(no_estimate=_NO_END_IN_SIGHT if has_no_end else _NEEDS_OPERATOR)
         return _starting(told.low_ms, told.likely_ms, told.high_ms, now_ms)
 
     def _supplied(self, job: Job, now_ms: int) -> Outlook:

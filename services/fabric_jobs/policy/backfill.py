@@ -202,7 +202,8 @@ def _as_they_free(
     """The end of each holding in turn, with each of its nodes that has enough GPU from then on."""
     nodes, rooms = state.ledger.nodes, state.ledger.holdings
     lacking: dict[str, int] = {}
-    for end_ms, job in sorted((end_ms_of(each), job) for job, each in state.usage.holdings.items()):
+    ending = ((job, each) for job, each in state.usage.holdings.items() if not each.is_endless)
+    for end_ms, job in sorted((end_ms_of(each), job) for job, each in ending):
         for slot in rooms[job][1]:
             name = slot.node
             if name not in lacking:
@@ -227,6 +228,8 @@ class Relief(NamedTuple):
 def first_relief(entitlements: Entitlements, team: str, shortfall: Shortfall) -> Relief | None:
     lacking, jobs = shortfall.amount, []
     for holding in sorted(entitlements.holdings_in(shortfall.scope, shortfall.resource, team), key=_END):
+        if holding.is_endless:
+            break
         lacking -= amount_of(holding.amounts, shortfall.resource)
         jobs.append(holding.job)
         if lacking <= 0:

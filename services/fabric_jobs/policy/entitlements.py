@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from functools import lru_cache, partial
 from typing import Literal, NamedTuple
 
-from fabric_jobs.state.usage import Amounts, Holding, Usage, amount_of
+from fabric_jobs.state.usage import Amounts, Holding, Usage, amount_of, unadmitted_amounts
 from fabric_schemas.claim import WHOLE_GPU
 from fabric_schemas.config import Config
 from fabric_schemas.config.teams import Budget, Entitlement, Quota, Team
@@ -149,8 +149,14 @@ class Entitlements:
         for scope, limit, held in self.limits(team, priority, submitter):
             for resource, most in limit.items():
                 if (needed := amount_of(amounts, resource)) and held(resource) + needed > most:
-                    return _at_limit(scope, resource, held(resource), most, needed)
+                    return self._naming_pods(_at_limit(scope, resource, held(resource), most, needed))
         return None
+
+    def _naming_pods(self, lack: Shortfall) -> Shortfall:
+        use = self.usage.unadmitted.get(lack.scope.name) if lack.scope.kind == "team" else None
+        if not (use and (amount := amount_of(unadmitted_amounts(use), lack.resource))):
+            return lack
+        return lack._replace(reason=lack.reason.model_copy(update={"unadmitted": amount, "pods": use.pods}))
 
     def over_budget(self, team: str, amounts: Amounts, timeout_ms: int, now_ms: int) -> Shortfall | None:
         budget = self.config.teams.get(team, UNLISTED_TEAM).budget

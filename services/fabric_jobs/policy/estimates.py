@@ -7,7 +7,7 @@ from itertools import takewhile
 
 from fabric_jobs.capacity.topology import is_spread
 from fabric_jobs.policy import gates
-from fabric_jobs.policy.backfill import first_relief
+from fabric_jobs.policy.backfill import first_opening, first_relief
 from fabric_jobs.policy.calibration import Calibration
 from fabric_jobs.policy.context import SchedulingContext
 from fabric_jobs.policy.entitlements import Shortfall
@@ -43,7 +43,9 @@ class Forecast:
         """None if no job's end would let it start."""
         context, now_ms, ahead = self._context, self._now_ms, self._lanes_ahead(ticket)
         shortfall = gates.shortfall(context, ticket, context.routes(ticket)[0])
-        earliest_ms, (gathering_ms, serving_ms) = now_ms, self._waits_for_room_ms(ticket, ahead)
+        if (for_room_ms := self._waits_for_room_ms(ticket, ahead)) is None:
+            return None
+        earliest_ms, (gathering_ms, serving_ms) = now_ms, for_room_ms
         if shortfall and isinstance(shortfall.reason, BudgetSpent):
             earliest_ms = shortfall.reason.renews_ms
         elif shortfall:
@@ -106,7 +108,7 @@ class Forecast:
             self._pools[ticket.lane] = frozenset[str]().union(*suitable)
         return self._pools[ticket.lane]
 
-    def _waits_for_room_ms(self, ticket: Ticket, ahead: dict[Lane, int]) -> tuple[float, float]:
+    def _waits_for_room_ms(self, ticket: Ticket, ahead: dict[Lane, int]) -> tuple[float, float] | None:
         """Until its own room has been released, and until the jobs ahead have had theirs."""
         pools, resource = self._pools_of(ticket), GPU if ticket.amounts[GPU] else CPU
         unlimited = {lane: count for lane, count in ahead.items() if not self._is_short_of_quota(lane)}
@@ -120,6 +122,8 @@ class Forecast:
                 map(self._state.usage.holdings.__getitem__, jobs), resource, self._now_ms
             )
         supply, needed = self._supplies[pools, resource], ticket.amounts[resource]
+        if supply.has_endless and not first_opening(self._state, ticket.job, pools, (), self._now_ms):
+            return None
         lacking = max(needed - self._free_milli(ticket, pools), needed / ticket.job.spec.replicas)
         return supply.gathering_ms(lacking), supply.serving_ms(self._work(unlimited, resource))
 

@@ -6,6 +6,7 @@ job that is stuck on supply keeps none of its team's jobs from room that exists.
 
 from collections.abc import Container, Iterable, Iterator
 
+from fabric_jobs.capacity.search import find_room
 from fabric_jobs.policy import gates
 from fabric_jobs.policy.context import Room, SchedulingContext
 from fabric_jobs.policy.fleet import Route
@@ -69,6 +70,8 @@ def supplier(context: SchedulingContext, ticket: Ticket, bought: list[JobSpec]) 
     """The pools that may grow for the job, or why none may now, or None if none ever could."""
     refusal = None
     for route in context.routes(ticket):
+        if ticket.job.spec.roles and not _others_have_room(context, ticket, route):
+            continue
         pools = context.state.machines.could_supply(
             ticket.job.spec, route.pools or None, context.now_ms, bought
         )
@@ -79,3 +82,12 @@ def supplier(context: SchedulingContext, ticket: Ticket, bought: list[JobSpec]) 
         else:
             return route._replace(pools=pools)
     return refusal
+
+
+def _others_have_room(context: SchedulingContext, ticket: Ticket, route: Route) -> bool:
+    """Machines are bought for a gang's main part, and would stand idle while another part had no room."""
+    ledger, job = context.state.ledger, ticket.job
+    return all(
+        find_room(ledger, part, job=job.id, now_ms=context.now_ms, pools=route.pools)
+        for part in job.spec.parts()[1:]
+    )

@@ -114,7 +114,8 @@ class Queue:
         spec, policy = job.spec, self._state.config.policy
         line, kinds = Line(job.team, class_of(job, policy), urgency), kinds_of(job)
         lanes = self.lines.get(line, {})
-        shape = resized(spec.claim, 0, 0, 0), spec.replicas, spec.topology, spec.pools, spec.preemptible
+        gang = spec.roles if spec.roles and spec.is_unlike else spec.replicas
+        shape = resized(spec.claim, 0, 0, 0), gang, spec.topology, spec.pools, spec.preemptible
         # Machines are bought for one job, so each job that waits for some sees another fleet.
         own = job.id if job.stage is Stage.NEEDS_MACHINES or job.keep or job.team == PROBE_TEAM else None
         traits = shape, may_be_preempted(job, policy), own, failed_on(job) if job.runs else None

@@ -16,9 +16,13 @@ class Supply:
     """What running work is expected to have released of a resource, by each of a range of times."""
 
     def __init__(self, holdings: Iterable[Holding], resource: str, now_ms: int) -> None:
+        held = list(holdings)
         rows = [
-            (amount_of(each.amounts, resource), each.likely_end_ms(now_ms), each.ends_ms) for each in holdings
+            (amount_of(each.amounts, resource), each.likely_end_ms(now_ms), each.ends_ms)
+            for each in held
+            if not each.is_endless
         ]
+        self.has_endless = len(rows) < len(held)
         amounts, likely_ms, latest_ms = np.array(rows, float).reshape(-1, 3).T
         # Half have ended by their likely end, a few last very much longer, and all end by their timeouts.
         times_ms = _TIMES_MS[:, None]

@@ -1,5 +1,6 @@
 """From a job file to a spec: the defaults filled in, before anything outside has been looked at."""
 
+from collections.abc import Iterator
 from functools import lru_cache
 
 from fabric_jobs.preflight.node_share import CORES, RAM, Resource
@@ -8,7 +9,7 @@ from fabric_schemas.config import Config
 from fabric_schemas.config.jobs import JobDefaults
 from fabric_schemas.files.job import EARLIER_JOB, JobFile
 from fabric_schemas.files.resources import Gpu
-from fabric_schemas.spec import JobSpec, Mount, SubmittersShell
+from fabric_schemas.spec import JobSpec, Mount, Role, SubmittersShell
 
 BUILT_IN = JobDefaults.model_validate(
     {
@@ -57,7 +58,7 @@ def earlier_job(location: str) -> tuple[str, str] | None:
 def draft(job: str, team: str, file: JobFile, config: Config, store: str) -> JobSpec:
     defaults = defaults_for(config, team)
     fed_by = [found[0] for found in map(earlier_job, file.inputs.values()) if found]
-    return JobSpec.model_validate(
+    spec = JobSpec.model_validate(
         {
             "command": file.command,
             "setup": file.setup or (),
@@ -92,6 +93,13 @@ def draft(job: str, team: str, file: JobFile, config: Config, store: str) -> Job
             "after": tuple(dict.fromkeys([*file.after, *fed_by])),
         }
     )
+    return spec.with_roles(list(_roles(file, defaults))) if file.roles else spec
+
+
+def _roles(file: JobFile, defaults: JobDefaults) -> Iterator[Role]:
+    for name, role in file.roles.items():
+        own = {"resources": role.resources, "node_labels": file.node_labels | role.node_labels}
+        yield Role(name=name, replicas=role.replicas, claim=_claim(file.model_copy(update=own), defaults))
 
 
 @lru_cache(maxsize=1024)
@@ -101,7 +109,7 @@ def _layered(fleet: JobDefaults, team: JobDefaults) -> JobDefaults:
 
 def _topology(file: JobFile) -> Topology | None:
     within, prefer = file.topology.within, file.topology.prefer
-    spread = file.topology.one_per_node and file.replicas > 1
+    spread = file.topology.one_per_node and file.size > 1
     return Topology(within=within, prefer=prefer, one_per_node=spread) if within or prefer or spread else None
 
 

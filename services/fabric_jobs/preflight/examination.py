@@ -11,7 +11,7 @@ from fabric_jobs.preflight import allowed, drafting, node_share, readings, reten
 from fabric_jobs.preflight.archives import Archived, Archives
 from fabric_jobs.preflight.command_advice import advice_on
 from fabric_jobs.preflight.earlier import ended_job
-from fabric_jobs.preflight.feasibility import unknown_team
+from fabric_jobs.preflight.feasibility import Verdict, unknown_team
 from fabric_jobs.preflight.fleet import Fleet
 from fabric_jobs.preflight.git_urls import local_path
 from fabric_jobs.preflight.logins.git import logged_in
@@ -22,6 +22,7 @@ from fabric_jobs.preflight.places import Places
 from fabric_jobs.preflight.registry import Registries, ResolvedImage
 from fabric_jobs.preflight.requirements import Requirements
 from fabric_jobs.preflight.resuming import kept_checkpoint
+from fabric_jobs.preflight.roles import judge_roles
 from fabric_jobs.preflight.scratch import with_scratch
 from fabric_jobs.runtime.service import Service, Unanswered
 from fabric_jobs.state.rulebooks.versions import NEWEST_RULES
@@ -29,6 +30,7 @@ from fabric_jobs.storage import inputs, is_remote, open_store
 from fabric_jobs.storage.folder import file_errors
 from fabric_jobs.storage.locations import real_location
 from fabric_jobs.storage.ownership import Reader
+from fabric_schemas.claim import Claim
 from fabric_schemas.events.jobs import Outcome
 from fabric_schemas.files.errors import BadFile
 from fabric_schemas.files.job import JobFile, Source, validate_job
@@ -117,6 +119,7 @@ class _Examination:
         self._image: ResolvedImage | None = None
         self._staged_bytes: dict[str, int] = {}
         self._shares: node_share.Shares = {}
+        self._pools_by_claim: dict[Claim, tuple[str, ...]] = {}
 
     async def run(self) -> Findings:
         findings, file = self._findings, self._file
@@ -144,7 +147,10 @@ class _Examination:
         findings.unavailable.sort(key=lambda reason: reason.subject)
 
         self._check_deadline()
-        self._check_hardware()
+        if file.roles:
+            self._check_roles()
+        else:
+            self._check_hardware()
         if file.keep_entrypoint:
             self._keep_entrypoint()
         findings.notes += advice_on(self._spec)
@@ -154,7 +160,7 @@ class _Examination:
         )
         # Without all of its parts the spec would fail the dry run for reasons that are already known.
         if not findings.problems and not findings.unavailable:
-            await self._rehearse(findings.pools)
+            await (self._rehearse_roles() if file.roles else self._rehearse(findings.pools))
         if not findings.problems and not findings.unavailable:
             findings.spec = self._spec
             findings.notes += [node_share.note_on(self._spec.claim, self._shares)] if self._shares else []
@@ -190,6 +196,28 @@ class _Examination:
             self._findings.unavailable.append(CheckUnavailable(subject="the fleet", cause=verdict.unknown))
         needs, self._findings.pools = verdict.needs, verdict.pools
         self._amend(claim=needs.claim, pools=needs.pools, priority=needs.priority, topology=needs.topology)
+
+    def _check_roles(self) -> None:
+        """No role gets a share of its node by default, which would leave the others none."""
+        findings, roles = self._findings, []
+        for role in self._spec.roles:
+            chosen = self._file.roles[role.name].resources.scratch_bytes is not None
+            alone = self._spec.model_copy(update={"claim": role.claim})
+            alone, problem, note = with_scratch(alone, self._staged_bytes, chosen=chosen)
+            roles.append(role.model_copy(update={"claim": alone.claim}))
+            findings.problems += [problem] if problem and problem not in findings.problems else []
+            findings.notes += [note] if note and note not in findings.notes else []
+
+        def judge_part(part: JobSpec) -> Verdict:
+            needs = Requirements.of(self._team, part, self._config, self._image)
+            return self._tools.fleet.complete(needs, (), self._tools.service.now_ms()).verdict
+
+        judged = judge_roles(self._spec.with_roles(roles), self._state, judge_part)
+        self._spec, self._pools_by_claim = judged.spec, judged.pools
+        findings.problems += judged.problems
+        findings.pools = judged.pools[judged.spec.claim]
+        if judged.unknown:
+            findings.unavailable.append(CheckUnavailable(subject="the fleet", cause=judged.unknown))
 
     async def _fix_source(self, source: Source, original: FixedSource | None) -> None:
         looks, keep = self._tools.looks, self._request.sequence is not None
@@ -293,6 +321,11 @@ class _Examination:
         if (outcome := earlier.outcome or self._state.outcome(job)) not in (None, "succeeded"):
             message = f"job {job} has ended as {outcome}, so a job that comes after it can never start"
             self._findings.problems.append(Problem(code="bad_dependency", message=message))
+        elif earlier.spec.workload:
+            if any(drafting.earlier_job(at) for at in self._file.inputs.values() if f":{job}" in at):
+                message = f"job {job} is {earlier.spec.workload}, which has no outputs: name it in `after`"
+                self._findings.problems.append(Problem(code="bad_dependency", message=message))
+            return
         elif outcome and self._config.retention.results_ms is not None:
             check = partial(retention.check_results_kept, self._store, earlier.spec.outputs)
             look = partial(self._tools.looks.in_thread, self._team, self._store, check)
@@ -325,19 +358,31 @@ class _Examination:
 
     async def _rehearse(self, pools: tuple[str, ...]) -> None:
         """Only a dry run knows a namespace's quota and limit range, and a default gives way to those."""
-        answer = await self._dry_run(pools)
+        answer = await self._dry_run(self._spec, pools)
         while answer and any(problem.code == "kubernetes_refuses" for problem in answer.problems):
             if (smaller := node_share.halved(self._shares)) == self._shares:
                 break
             self._shares = smaller
             self._amend(claim=node_share.with_shares(self._spec.claim, smaller))
-            answer = await self._dry_run(pools)
+            answer = await self._dry_run(self._spec, pools)
         if answer:
             self._findings.problems += answer.problems
             self._findings.notes += answer.notes
             self._findings.manifests = answer.manifests
             if answer.closed_pools:
                 self._confine(tuple(pool for pool in pools if pool not in answer.closed_pools))
+
+    async def _rehearse_roles(self) -> None:
+        findings, closed = self._findings, set[str]()
+        for part in reversed(self._spec.parts()):  # so that the manifests are the main role's
+            if answer := await self._dry_run(part, self._pools_by_claim[part.claim]):
+                findings.problems += [each for each in answer.problems if each not in findings.problems]
+                findings.notes += [each for each in answer.notes if each not in findings.notes]
+                findings.manifests = answer.manifests
+                closed.update(answer.closed_pools)
+        if closed:
+            self._amend(pools=tuple(sorted(set().union(*self._pools_by_claim.values()) - closed)))
+            self._check_roles()
 
     def _confine(self, pools: tuple[str, ...]) -> None:
         """Judged again, since a gang may have needed the other pools too."""
@@ -347,12 +392,12 @@ class _Examination:
         self._findings.problems += verdict.problems
         self._findings.pools = verdict.pools
 
-    async def _dry_run(self, pools: tuple[str, ...]) -> DryRunAnswer | None:
+    async def _dry_run(self, spec: JobSpec, pools: tuple[str, ...]) -> DryRunAnswer | None:
         async def look() -> DryRunAnswer:
             question = DryRunQuestion(
                 job=self._request.job,
                 team=self._team,
-                spec=self._spec,
+                spec=spec,
                 pools=pools,
                 can_confine=True,
                 manifests=self._request.manifests,
@@ -368,7 +413,7 @@ class _Examination:
             return answer
 
         # The jobs of a sweep differ only in values that no back end judges.
-        shape = self._spec.model_dump_json(
+        shape = spec.model_dump_json(
             exclude=None if self._request.manifests else {"outputs", "params", "deadline_ms"}
         )
         key = (hash(shape), pools, self._outputs_root)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import httpx
 from pydantic import DirectoryPath, Field, FilePath
 
+from fabric_jobs.preflight.adopted import examine_workload
 from fabric_jobs.preflight.checkup import check_up
 from fabric_jobs.preflight.examination import Findings, Request, Tools, examine
 from fabric_jobs.preflight.fleet import Fleet
@@ -30,6 +31,7 @@ from fabric_schemas.problems import CheckAnswer, CheckQuestion, WhatIfQuestion
 from fabric_schemas.reasons.preflight import CheckUnavailable, StillChecking
 from fabric_schemas.records import Job, Stage
 from fabric_schemas.units import MINUTE_MS, SECOND_MS, Duration
+from fabric_schemas.workload import REQUEST_KEY
 
 _BATCH = 256
 _BATCH_PATIENCE_S = 0.1
@@ -170,6 +172,8 @@ class Preflight:
             job.by_tenant,
             submitter=job.submitter,
         )
+        if REQUEST_KEY in request.file:
+            return examine_workload(self._tools, request)
         timer = asyncio.get_running_loop().call_later(_SLOW_S, self._say_it_is_slow, job, asker)
         try:
             return await examine(self._tools, request, asker)

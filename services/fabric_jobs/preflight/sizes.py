@@ -22,9 +22,14 @@ def too_large(spec: JobSpec, ledger: Ledger, message_bytes: int) -> Iterator[Pro
     if len(to_json(spec)) > room_bytes:
         fix = "move its data to an input, or wait for fewer jobs"
         yield Problem(code="too_large", message=f"with its defaults and inputs it would pass {limit}: {fix}")
-    if spec.replicas > _SMALL_GANG and spec.replicas * _slot_bytes(spec, ledger) > room_bytes:
+    if spec.size > _SMALL_GANG and _slots_bytes(spec, ledger) > room_bytes:
         fix = "use fewer and larger replicas, or have the operator raise `max_payload`"
         yield Problem(code="too_large", message=f"the places of its replicas would pass {limit}: {fix}")
+
+
+def _slots_bytes(spec: JobSpec, ledger: Ledger) -> int:
+    own_claims = sum(part.replicas * len(to_json(part.claim)) for part in spec.parts()[1:])
+    return spec.size * _slot_bytes(spec, ledger) + own_claims
 
 
 def _slot_bytes(spec: JobSpec, ledger: Ledger) -> int:

@@ -8,7 +8,7 @@ from fabric_schemas.records import Job
 def keep_checkpoint(store: Store, job: Job, until_ms: int) -> KeptCheckpoint | None:
     if job.run.exit and job.run.exit.checkpoint_bytes is not None:
         return KeptCheckpoint(size_bytes=job.run.exit.checkpoint_bytes, until_ms=until_ms)
-    kept = checkpoints.keep(store, job.id, len(job.runs), job.spec.replicas, until_ms, job.spec.resume)
+    kept = checkpoints.keep(store, job.id, len(job.runs), job.spec.size, until_ms, job.spec.resume)
     return KeptCheckpoint(size_bytes=kept.snapshot.size_bytes, until_ms=kept.until_ms) if kept else None
 
 

@@ -233,7 +233,7 @@ def _publication(job: Job) -> Publication:
         promised = completed or bool(run.exit and run.exit.staging)
         left_nothing = bool(run.exit and run.exit.left_nothing)
         runs.append(FinishedRun(run.number, run.started_ms is not None, completed, promised, left_nothing))
-    return Publication(job.id, job.team, job.submitted_ms, job.spec.replicas, tuple(runs))
+    return Publication(job.id, job.team, job.submitted_ms, job.spec.size, tuple(runs))
 
 
 class PublisherProcess:

@@ -31,6 +31,7 @@ from fabric_schemas.events.control import ConfigApplied
 from fabric_schemas.events.envelope import decode
 from fabric_schemas.events.nodes import NodeCordoned
 from fabric_schemas.events.policy import Estimated, Reserved
+from fabric_schemas.events.teams import UnadmittedUse
 from fabric_schemas.model import ServiceName
 from fabric_schemas.node import Node, OutsideUse
 from fabric_schemas.records import Job, Stage
@@ -104,6 +105,7 @@ class _Saved:
     fences: Fences
     queue: _Queue | None
     policy: _Policy | None
+    unadmitted: dict[str, UnadmittedUse] = field(default_factory=dict)
 
 
 _SAVED = TypeAdapter(_Saved)
@@ -127,6 +129,7 @@ def save_tables(state: Tables) -> bytes:
         fenced=ledger.fenced,
         holders=list(ledger.holdings),
         fences=state.fences,
+        unadmitted=state.unadmitted,
         queue=_save_queue(state) if scope >= Scope.QUEUE else None,
         policy=_save_policy(state) if scope >= Scope.POLICY else None,
     )
@@ -151,6 +154,7 @@ def restore_tables(state: Tables, tables: bytes, jobs: list[Job]) -> None:
             job.accepted.model_fields_set.clear()  # as the fold does, to save memory
     for stage, ids in saved.in_stage:
         state.in_stage[stage].update((each, state.jobs[each]) for each in ids)
+    state.unadmitted = saved.unadmitted
     ledger.cordons, ledger.fenced = saved.cordons, saved.fenced
     ledger.tenancies = {name: Tenancy(*each) for name, each in saved.tenancies.items()}
     for report in saved.nodes:
@@ -241,6 +245,8 @@ def _restore_policy(state: Tables, saved: _Policy) -> None:
         for name, meter in meters.items():
             usage.submitters.setdefault(team, {}).setdefault(name, Use()).set_meter(meter)
     usage.run_times.by_kind, usage.run_times.running = saved.run_lengths, saved.runs_timed
+    for report in state.unadmitted.values():
+        usage.count_unadmitted(report)
     for holding in saved.holdings:
         usage.hold(holding)
     history.open = saved.open_estimates

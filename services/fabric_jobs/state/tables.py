@@ -15,6 +15,7 @@ from fabric_jobs.state.usage import Usage
 from fabric_schemas.config import Config
 from fabric_schemas.events import Entry
 from fabric_schemas.events.jobs import Outcome
+from fabric_schemas.events.teams import UnadmittedUse
 from fabric_schemas.model import ServiceName
 from fabric_schemas.records import Job, Stage
 
@@ -45,6 +46,8 @@ class Tables:
         self.fleet_events = RecentIds()
         self.ledger = Ledger()
         self.fences = Fences()
+        self.unadmitted: dict[str, UnadmittedUse] = {}
+        """By team, for those that have any."""
         if projection.scope >= Scope.QUEUE:
             self.reservations, self.mix, self.machines = Reservations(), Mix(), Machines()
             self.health = Health()

@@ -10,9 +10,10 @@ from fabric_jobs.state.run_times import RunTimes, kinds_of
 from fabric_schemas.claim import WHOLE_GPU, Claim, Slot, model_matches
 from fabric_schemas.config.policy import Policy
 from fabric_schemas.events import jobs
+from fabric_schemas.events.teams import UnadmittedUse
 from fabric_schemas.reasons.admission import CPU, GPU, MEMORY, gpus_of, model_of
 from fabric_schemas.records import Job
-from fabric_schemas.spec import JobSpec
+from fabric_schemas.spec import NO_TIMEOUT_MS, JobSpec
 from fabric_schemas.units import DAY_MS
 
 CORES_TO_A_GPU = 32
@@ -46,6 +47,12 @@ def asked_gpu_milli(claim: Claim) -> int:
 
 def amounts_for(spec: JobSpec, ledger: Ledger | None = None, slots: Sequence[Slot] = ()) -> Amounts:
     """What a job holds in these slots or, without any, the least that it would hold."""
+    if spec.roles and spec.is_unlike:
+        total: Counter[str] = Counter()
+        for part in spec.parts():
+            own = [slot for slot in slots if (slot.claim or spec.claim) == part.claim]
+            total.update(amounts_for(part, ledger, own))
+        return dict(total)
     claim, replicas = spec.claim, spec.replicas
     amounts = {GPU: 0, CPU: claim.cpu_milli * replicas, MEMORY: claim.memory_bytes * replicas}
     if not slots or ledger is None:
@@ -60,6 +67,11 @@ def amounts_for(spec: JobSpec, ledger: Ledger | None = None, slots: Sequence[Slo
             product = gpus_of(node.node.gpus[slot.devices[0]].model)
             amounts[product] = amounts.get(product, 0) + slot.gpu_milli
     return amounts
+
+
+def unadmitted_amounts(use: UnadmittedUse) -> Amounts:
+    by_product = {gpus_of(product): milli for product, milli in use.gpu_milli.items() if product}
+    return by_product | {GPU: sum(use.gpu_milli.values())}
 
 
 def load_of(amounts: Amounts) -> int:
@@ -94,6 +106,11 @@ class Holding(NamedTuple):
     """Its run time, as predicted at its admission."""
     predicted: bool = False
     """It is in reserved room, and may outstay that."""
+
+    @property
+    def is_endless(self) -> bool:
+        """It has no timeout and has not been told to stop, so nothing may count on its end."""
+        return self.ends_ms >= NO_TIMEOUT_MS == self.timeout_ms
 
     def likely_end_ms(self, now_ms: int) -> int:
         """Run times have long tails: the longer a run has lasted, the longer it has to go."""
@@ -213,6 +230,7 @@ class Usage:
         """The teams that have any."""
         self.preemptible: dict[str, Holding] = {}
         self.preemptible_classes: Counter[str] = Counter()
+        self.unadmitted: dict[str, UnadmittedUse] = {}
         self.policy = Policy()
         self.overflow_pools: frozenset[str] = frozenset()
         self.revision = 0
@@ -266,9 +284,22 @@ class Usage:
         for use in self.uses_of(holding):
             use.count(holding, sign)
         (self.holders.add if self.teams[holding.team].holdings else self.holders.discard)(holding.team)
+        self._note_change(holding.team)
+
+    def count_unadmitted(self, now: UnadmittedUse) -> None:
+        """In place of what was counted for the team. Nothing can preempt it, so it is held firmly."""
+        use = self.teams.setdefault(now.team, Use())
+        for report, sign in ((self.unadmitted.get(now.team), -1), (now, 1)):
+            for resource, amount in unadmitted_amounts(report).items() if report else ():
+                use.held[resource] += sign * amount
+                use.firm[resource] += sign * amount
+        self.unadmitted[now.team] = now
+        self._note_change(now.team)
+
+    def _note_change(self, team: str) -> None:
         self.revision += 1
-        self._changed_at.pop(holding.team, None)
-        self._changed_at[holding.team] = self.revision
+        self._changed_at.pop(team, None)
+        self._changed_at[team] = self.revision
 
     def move_end(self, job: str, ends_ms: int) -> None:
         held = self.holdings[job]

@@ -1,4 +1,4 @@
-# All that the executor may do. The chart grants these rules, and the tests run with no others.
+# All that the executor may do unless a team adopts workloads. The chart grants these rules, and the tests run with no others.
 
 # Everywhere: it only reads. Other people's pods and claims take room on the nodes too.
 cluster:

@@ -164,6 +164,7 @@ def _print_job(job: "JobView") -> None:
             ("sweep", job.sweep),
             ("rerun of", job.rerun_of),
             ("resumes", job.resumes and f"from the checkpoint of {job.resumes}"),
+            ("workload", str(spec.workload) if spec and spec.workload else None),
             ("setup", shlex.join(spec.setup) if spec else None),
             ("command", shlex.join(spec.entrypoint + spec.command) if spec else None),
             ("params", ", ".join(f"{name}={value}" for name, value in spec.params.items()) if spec else None),

@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 
 from fabric_jobs.executor.backend import Assignment, Exit
+from fabric_jobs.executor.kubernetes.adoption.adopter import Adopter
 from fabric_jobs.executor.kubernetes.checkup import check_teams
 from fabric_jobs.executor.kubernetes.dry_run import dry_run
 from fabric_jobs.executor.kubernetes.inventory import keep_nodes_true
@@ -42,6 +43,7 @@ class KubernetesBackend:
         self._helper_image, self._store = settings.helper_image, settings.store_location
         self._survey = Survey(self._client, self._pod_changed, self._node_changed)
         self._telemetry = Telemetry(service, self._survey)
+        self._adopter = Adopter(service, self._client, self._survey)
         self._logs = PodLogs(self._client)
         self._runs: dict[RunId, PodRun] = {}
         self._pods: defaultdict[RunId, dict[int, Object]] = defaultdict(dict)
@@ -61,6 +63,7 @@ class KubernetesBackend:
                 await self._survey.synced.wait()
                 chores.create_task(keep_nodes_true(self._service, self._survey))
                 chores.create_task(self._keep_sweeping())
+                chores.create_task(self._adopter.serve())
                 chores.create_task(self._telemetry.run())
         finally:
             self._logs.close()
@@ -68,12 +71,14 @@ class KubernetesBackend:
 
     async def execute(self, assignment: Assignment) -> Exit:
         await self._survey.synced.wait()
+        if workload := assignment.spec.workload:
+            return await self._adopter.execute(assignment, workload.entry)
         manifests = Manifests(assignment, self._site())
         run = self._runs[manifests.run] = PodRun(
             self._service, self._client, self._survey, assignment, manifests
         )
         for replica, pod in self._pods.get(manifests.run, {}).items():
-            if replica < assignment.spec.replicas:
+            if replica < assignment.spec.size:
                 run.observe(replica, pod)
         with self._telemetry.watching(assignment, manifests):
             return await run.see_through()
@@ -128,7 +133,7 @@ class KubernetesBackend:
                 self._pods[run][replica] = pod
             elif self._pods[run].pop(replica) and not self._pods[run]:
                 del self._pods[run]
-            if run in self._runs and replica < self._runs[run].assignment.spec.replicas:
+            if run in self._runs and replica < self._runs[run].assignment.spec.size:
                 self._runs[run].observe(replica, pod if exists else None)
                 return
         if exists:
@@ -174,5 +179,5 @@ class KubernetesBackend:
     def _is_placed(self, run: RunId, replica: int) -> bool:
         job = self._service.state.jobs.get(run.job)
         return bool(
-            job and job.stage is Stage.PLACED and job.run.number == run.run and replica < job.spec.replicas
+            job and job.stage is Stage.PLACED and job.run.number == run.run and replica < job.spec.size
         )

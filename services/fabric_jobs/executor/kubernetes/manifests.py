@@ -88,7 +88,7 @@ class Manifests:
         return self.run.pod_name(self._site.installation, replica)
 
     def pod(self, replica: int) -> Object:
-        devices, is_gang = self._devices(replica), self._spec.replicas > 1
+        devices, is_gang = self._devices(replica), self._spec.size > 1
         metadata = self._metadata(self.pod_name(replica))
         template = self.template(replica)
         tolerated = *tolerated_in(self._pools[replica], self.config), *self._spec.claim.tolerations
@@ -113,8 +113,8 @@ class Manifests:
             "runtimeClassName": devices.runtime_class,
             "securityContext": templates.pod_security(template, self.config),
             "affinity": steered_to(self._assignment.run.slots[replica].node),
-            "tolerations": [_toleration(taint) for taint in dict.fromkeys(tolerated)],
-            "volumes": [*self._volumes(), *template.volumes],
+            "tolerations": [toleration(taint) for taint in dict.fromkeys(tolerated)],
+            "volumes": [*self._volumes(replica), *template.volumes],
             "initContainers": self._helpers(replica, template),
             "containers": [self._application(replica, devices, template)],
         }
@@ -134,7 +134,7 @@ class Manifests:
                 RESOURCE_CLAIMS,
                 {"metadata": self._metadata(self.pod_name(replica)), "spec": {"devices": claim}},
             )
-        if replica == 0 and self._spec.replicas > 1:
+        if replica == 0 and self._spec.size > 1:
             spec = {
                 "clusterIP": "None",
                 "publishNotReadyAddresses": True,
@@ -153,10 +153,10 @@ class Manifests:
 
     def _devices(self, replica: int) -> DeviceAsk:
         slot, node = self._assignment.run.slots[replica], self._assignment.nodes[replica]
-        return ask_for_devices(self._spec.claim, slot, node, self.config) if node else DeviceAsk()
+        return ask_for_devices(self._spec.claim_of(replica), slot, node, self.config) if node else DeviceAsk()
 
-    def _volumes(self) -> list[Object]:
-        scratch_bytes = self._spec.claim.scratch_bytes
+    def _volumes(self, replica: int) -> list[Object]:
+        scratch_bytes = self._spec.claim_of(replica).scratch_bytes
         limit = {"sizeLimit": str(scratch_bytes + max(scratch_bytes, SCRATCH_HEADROOM_BYTES))}
         gate = {"path": "open", "fieldRef": {"fieldPath": f"metadata.annotations['{names.GATE_ANNOTATION}']"}}
         # Unless the claim itself is read-only, the kubelet gives every file on it to the pod's group.
@@ -195,7 +195,7 @@ class Manifests:
             "job": job.id,
             "run": self.run.run,
             "replica": replica,
-            "replicas": spec.replicas,
+            "replicas": spec.size,
             "source": spec.source.digest if spec.source else None,
             "inputs": spec.inputs,
             "after": list(spec.after),
@@ -204,7 +204,7 @@ class Manifests:
             "cache_bytes": self._site.config.retention.cache_bytes,
             "cache_idle_ms": self._site.config.retention.cache_idle_ms,
         }
-        of_helpers, *of_sidecars = map(_quantities, self._requests_beside(template))
+        of_helpers, *of_sidecars = map(_quantities, self._requests_beside(replica, template))
         resources = {"requests": of_helpers, "limits": _quantities(HELPER_LIMITS)}
 
         def helper(name: str, image: str, command: list[str], mounts: list[Object], **more: object) -> Object:
@@ -228,7 +228,7 @@ class Manifests:
             agent(layout.COLLECT, self._own_mounts(template), restartPolicy="Always"),
         ]
 
-    def _launch(self) -> list[str]:
+    def _launch(self, replica: int) -> list[str]:
         spec = self._spec
         order: LaunchOrder = {
             "root": ROOT,
@@ -242,12 +242,12 @@ class Manifests:
             "expand": spec.expand,
             "timeout_ms": spec.timeout_ms,
             "grace_ms": self._assignment.grace_ms,
-            "scratch_bytes": spec.claim.scratch_bytes,
+            "scratch_bytes": spec.claim_of(replica).scratch_bytes,
         }
         return commands.launch(order, [*spec.setup, *spec.entrypoint, *spec.command])
 
     def _application(self, replica: int, devices: DeviceAsk, template: PodTemplate) -> Object:
-        claim = self._spec.claim
+        claim = self._spec.claim_of(replica)
         mounts = [
             *self._own_mounts(template),
             {"name": "toolkit", "mountPath": TOOLKIT, "readOnly": True},
@@ -261,7 +261,11 @@ class Manifests:
             *template.volume_mounts,
         ]
         container = _container(
-            layout.APPLICATION, self._image(), self._launch(), self._environment(replica, template), mounts
+            layout.APPLICATION,
+            self._image(),
+            self._launch(replica),
+            self._environment(replica, template),
+            mounts,
         )
         container["envFrom"] = self._secrets()
         container["securityContext"] = templates.application_security(template)
@@ -274,7 +278,7 @@ class Manifests:
                 "failureThreshold": 2**31 - 1,
             }
         limits = {"cpu": claim.cpu_milli, "memory": claim.memory_bytes}
-        beside = self._requests_beside(template)
+        beside = self._requests_beside(replica, template)
         requests = {name: limit - sum(each.get(name, 0) for each in beside) for name, limit in limits.items()}
         limits |= dict(claim.extended) | devices.limits
         container["resources"] = {
@@ -284,12 +288,13 @@ class Manifests:
         }
         return container
 
-    def _requests_beside(self, template: PodTemplate) -> list[dict[str, int]]:
+    def _requests_beside(self, replica: int, template: PodTemplate) -> list[dict[str, int]]:
         """Of our helpers and then of each sidecar.
 
         They take up to half of the claim, so that the pod asks for exactly what the ledger holds for it.
         """
-        claimed = {"cpu": self._spec.claim.cpu_milli, "memory": self._spec.claim.memory_bytes}
+        claim = self._spec.claim_of(replica)
+        claimed = {"cpu": claim.cpu_milli, "memory": claim.memory_bytes}
         wanted = [HELPER_REQUESTS, *map(templates.wanted_by, template.sidecars)]
         totals = {name: sum(each.get(name, 0) for each in wanted) for name in claimed}
         return [
@@ -307,11 +312,7 @@ class Manifests:
         folders = RunFolders(
             _FOLDERS.inputs, _FOLDERS.outputs, _FOLDERS.scratch, _FOLDERS.checkpoint, self._cache
         )
-        host = (
-            f"{self.pod_name(0)}.{self._name}.{self.namespace}.svc"
-            if self._spec.replicas > 1
-            else "127.0.0.1"
-        )
+        host = f"{self.pod_name(0)}.{self._name}.{self.namespace}.svc" if self._spec.size > 1 else "127.0.0.1"
         variables = run_environment(self._assignment, replica, folders, Rendezvous(host, RENDEZVOUS_PORT))
         to_expand = expanded_environment(self._spec)
         for name, text in template.env.items():
@@ -356,7 +357,7 @@ def _quantities(amounts: dict[str, int]) -> dict[str, str]:
     return {name: f"{amount}m" if name == "cpu" else str(amount) for name, amount in amounts.items()}
 
 
-def _toleration(taint: str) -> Object:
+def toleration(taint: str) -> Object:
     key, has_value, value = taint.partition("=")
     return {"key": key, "value": value} if has_value else {"key": key, "operator": "Exists"}
 

@@ -8,6 +8,8 @@ from fabric_jobs.kube import Object
 
 POOL_LABEL = "fabric.dev/pool"
 INSTALLATION_LABEL = "fabric.dev/installation"
+STEERED_LABEL = "fabric.dev/steered-by"
+"""On another controller's pod that has a slot of ours, with the installation's name."""
 RUN_LABEL = "fabric.dev/run"
 REPLICA_LABEL = "fabric.dev/replica"
 JOB_ANNOTATION = "fabric.dev/job"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from fabric_jobs.executor.kubernetes import outside, stack
-from fabric_jobs.executor.kubernetes.names import INSTALLATION_LABEL
+from fabric_jobs.executor.kubernetes.names import INSTALLATION_LABEL, STEERED_LABEL
 from fabric_jobs.kube import KubeClient, Mirror, Object, condition
 from fabric_jobs.kube.objects import NODES, PODS, RESOURCE_CLAIMS, RESOURCE_SLICES, time_ms
 
@@ -93,7 +93,7 @@ class Survey:
             Mirror(
                 client,
                 PODS,
-                labels=others,
+                labels=f"{others},{STEERED_LABEL}!={installation}",
                 fields=_BOUND_AND_ALIVE,
                 trim=outside.trim_pod,
                 on_change=self._pod_changed,

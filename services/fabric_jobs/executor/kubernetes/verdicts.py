@@ -39,7 +39,9 @@ def lost(reason: Reason, *bad_nodes: str) -> Exit:
 def trouble(status: PodStatus, spec: JobSpec, replica: int) -> Exit | None:
     """What has gone wrong with a replica that Fabric has not stopped, if anything."""
     ended, node = status.ended(APPLICATION), status.node
-    which = replica if spec.replicas > 1 else None
+    which = replica if spec.size > 1 else None
+    if spec.roles:
+        spec = spec.model_copy(update={"claim": spec.claim_of(replica)})
     if has_succeeded(status):
         return None
     if detail := status.disruption:

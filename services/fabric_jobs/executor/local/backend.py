@@ -99,7 +99,7 @@ class LocalBackend:
             return _lost("it was started, but this executor's work folder has no trace of it")
         try:
             attempt = self._workspace.new_attempt(name)
-            for replica in range(assignment.spec.replicas):
+            for replica in range(assignment.spec.size):
                 ReplicaFolders.of(attempt, replica).create()
             # Every replica is prepared before any starts, which is a gang's barrier.
             if refusal := await self._prepare(assignment, attempt):
@@ -157,7 +157,7 @@ class LocalBackend:
         return await self._hand_over(how, assignment.job, name, supervised.folder)
 
     async def _hand_over(self, how: Exit, job: Job, name: RunName, attempt: Path) -> Exit:
-        if all(ReplicaFolders.of(attempt, replica).hold_no_results() for replica in range(job.spec.replicas)):
+        if all(ReplicaFolders.of(attempt, replica).hold_no_results() for replica in range(job.spec.size)):
             return replace(how, left_nothing=True)
         await self._service.confirm_lease()
         staging = asyncio.create_task(self._files.stage(job, name, attempt))

@@ -83,7 +83,7 @@ class RunFiles:
             yield _Fetch(
                 "its checkpoint", disk, partial(self._workspace.checkpoints.start_from, spec.resume, job)
             )
-        for replica in range(spec.replicas):
+        for replica in range(spec.size):
             folders = ReplicaFolders.of(attempt, replica)
             if spec.source:
                 unpack = partial(unpack_source, self._store, job.team, spec.source.digest, folders.work)
@@ -119,7 +119,7 @@ class RunFiles:
                 pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
 
     def _stage(self, job: Job, name: RunName, attempt: Path) -> None:
-        for index in range(job.spec.replicas):
+        for index in range(job.spec.size):
             folders, replica = ReplicaFolders.of(attempt, index), Replica(name.job, name.run, index)
             neighbours = self._workspace.neighbours(job, folders)
             try:

@@ -49,12 +49,13 @@ def order_for(
         "entrypoint": [],  # the image is not used here
         "command": list(spec.command),
         "expand": spec.expand,
-        "replicas": [replica_order(replica) for replica in range(spec.replicas)],
+        "replicas": [replica_order(replica) for replica in range(spec.size)],
         "cache": shared[1],
         "timeout_ms": spec.timeout_ms,
         "grace_ms": assignment.grace_ms,
-        "memory_bytes": spec.claim.memory_bytes,
-        "scratch_bytes": spec.claim.scratch_bytes,
+        # The supervisor has one limit for all replicas.
+        "memory_bytes": max(claim.memory_bytes for claim in spec.claims),
+        "scratch_bytes": max(claim.scratch_bytes for claim in spec.claims),
     }
 
 
@@ -87,6 +88,6 @@ def exit_of(assignment: Assignment, entry: Entry) -> Exit:
         return replace(DELETED, at_ms=at_ms)
     if ending["cause"] == "abandoned":
         return Exit("lost", RunLost(detail=ending.get("detail", "")), at_ms=at_ms)
-    replica = ending.get("replica") if spec.replicas > 1 else None
+    replica = ending.get("replica") if spec.size > 1 else None
     bad_nodes = () if replica is None else (assignment.run.slots[replica].node,)
     return Exit("failed", failure_of(ending, spec, replica), code, bad_nodes, at_ms=at_ms)

@@ -34,10 +34,12 @@ async def logs(
 ) -> LogPiece:
     """The next piece of a replica's output, from the byte `offset`."""
     require_read(caller, job.team, "logs")
+    if job.accepted and (workload := job.spec.workload):
+        raise Refusal(409, "is_a_workload", f"{job.id} is {workload}. `kubectl logs` shows what it prints.")
     if run and run > max(1, len(job.runs)):
         raise Refusal(404, "no_such_run", f"{job.id} has no run {run}: it has had {len(job.runs)}.")
-    if job.accepted and replica >= job.spec.replicas:
-        raise Refusal(404, "no_such_replica", f"The replicas of {job.id} are 0 to {job.spec.replicas - 1}.")
+    if job.accepted and replica >= job.spec.size:
+        raise Refusal(404, "no_such_replica", f"The replicas of {job.id} are 0 to {job.spec.size - 1}.")
     which = Replica(job.id, run or len(job.runs) or 1, replica)
     piece = await _piece(gateway, job, which, offset)
     for left_s in gateway.patience(wait):

@@ -25,6 +25,7 @@ from fabric_schemas.files.sweeps import expand_sweep
 from fabric_schemas.problems import CheckAnswer, CheckQuestion
 from fabric_schemas.records import Job
 from fabric_schemas.units import format_time
+from fabric_schemas.workload import REQUEST_KEY
 
 router = APIRouter(prefix="/v1", tags=["submissions"])
 
@@ -67,7 +68,9 @@ async def rerun(
         "deadline_ms": None,
         "resume": _holder_of_checkpoint(job, gateway.now_ms()) if resume else None,
     }
-    again = validate_job(await request_of(gateway, job)).model_copy(update=changes)
+    if REQUEST_KEY in (first := await request_of(gateway, job)):
+        raise Refusal(409, "is_a_workload", f"{job.id} is a Kubernetes workload. Create that again instead.")
+    again = validate_job(first).model_copy(update=changes)
     original = job.id if job.accepted else None
     request = await submitting.draft(
         gateway, again, caller, key=key, rerun_of=original, by_tenant=job.by_tenant

@@ -4,6 +4,7 @@ from fabric_jobs.state.tables import Lease, Tables
 from fabric_schemas.events import Entry
 from fabric_schemas.events.control import ConfigApplied, LeaseAcquired, UpgradeFinished
 from fabric_schemas.events.nodes import NodeCordoned, NodeRemoved, NodeReported, NodeUncordoned
+from fabric_schemas.events.teams import UnadmittedUse
 
 
 def configure(state: Tables, event: ConfigApplied, entry: Entry) -> None:
@@ -34,3 +35,10 @@ def cordon(state: Tables, event: NodeCordoned, _: Entry) -> None:
 
 def uncordon(state: Tables, event: NodeUncordoned, _: Entry) -> None:
     state.ledger.set_cordon(event.name, None)
+
+
+def note_unadmitted(state: Tables, event: UnadmittedUse, _: Entry) -> None:
+    if event.gpu_milli:
+        state.unadmitted[event.team] = event
+    else:
+        state.unadmitted.pop(event.team, None)

@@ -22,6 +22,7 @@ from fabric_schemas.events.health import (
     SparesChosen,
 )
 from fabric_schemas.events.nodes import NodeCordoned, NodeRemoved, NodeReported, NodeUncordoned
+from fabric_schemas.events.teams import UnadmittedUse
 
 Effect = Callable[[Tables, Any, Entry], None]
 
@@ -36,6 +37,7 @@ _EFFECTS: dict[Scope, dict[Effect, tuple[type[Event], ...]]] = {
         fleet.change_rules: (UpgradeFinished,),
         fleet.report_node: (NodeReported,),
         fleet.remove_node: (NodeRemoved,),
+        fleet.note_unadmitted: (UnadmittedUse,),
         fleet.cordon: (NodeCordoned,),
         fleet.uncordon: (NodeUncordoned,),
         fences.start_probe: (FenceProbeStarted,),
@@ -86,6 +88,7 @@ _EFFECTS: dict[Scope, dict[Effect, tuple[type[Event], ...]]] = {
         history.learn_length: (runs.Exited,),
         history.forget: (jobs.Abandoned, jobs.Reprioritised, jobs.Withdrawn, *_INTERRUPTIONS),
         usage.configure: (ConfigApplied,),
+        usage.count_unadmitted: (UnadmittedUse,),
         usage.hold: (jobs.Admitted,),
         usage.start_meter: (runs.Placed,),
         usage.move_end: (runs.Started, runs.StopRequested),

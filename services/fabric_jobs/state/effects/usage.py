@@ -4,6 +4,7 @@ from fabric_jobs.state.tables import Tables
 from fabric_jobs.state.usage import Usage, amounts_for
 from fabric_schemas.events import Entry, JobEvent, jobs, runs
 from fabric_schemas.events.control import ConfigApplied
+from fabric_schemas.events.teams import UnadmittedUse
 from fabric_schemas.records import Job, Stage
 
 
@@ -22,6 +23,10 @@ def hold(state: Tables, event: jobs.Admitted, _: Entry) -> None:
         if job.team in usage.submitters and (job.submitter or "") not in usage.submitters[job.team]:
             usage.forget_idle_submitters(job.team, job.updated_ms)
         usage.hold(usage.holding_for(job, event, state.ledger, event.room, job.updated_ms))
+
+
+def count_unadmitted(state: Tables, event: UnadmittedUse, _: Entry) -> None:
+    state.usage.count_unadmitted(event)
 
 
 def start_meter(state: Tables, event: runs.Placed, _: Entry) -> None:
