@@ -129,6 +129,19 @@ def test_a_field_that_kubernetes_adds_later_is_listed_and_what_the_server_fills_
     assert sorted(left_out(conversion)) == ["a.b", "spec.novel", "spec.template.spec.schedulerName"]
 
 
+def test_the_first_rule_of_a_failure_policy_that_matches_an_exit_code_counts():
+    rules = [
+        {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]},
+        {"action": "Ignore", "onExitCodes": {"operator": "In", "values": [75]}},
+        {"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [1, 2]}},
+        {"action": "FailJob", "onPodConditions": [{"type": "ConfigIssue"}]},
+    ]
+    conversion = converted(job({"podFailurePolicy": {"rules": rules}}))
+    assert conversion.content["always_retry_on"] == [75]
+    assert conversion.content["never_retry_on"] == [*range(3, 75), *range(76, 256)]
+    assert left_out(conversion) == ["spec.podFailurePolicy.rules[3]"]
+
+
 def test_a_cron_job_is_its_template_without_the_schedule():
     spec = {"schedule": "@daily", "jobTemplate": {"spec": json.loads(job({"backoffLimit": 0}))["spec"]}}
     conversion = converted(json.dumps({"apiVersion": "batch/v1", "kind": "CronJob", "spec": spec}))

@@ -1,13 +1,16 @@
 """Each script goes to a real Slurm and to the converter, and `sacct`'s record of it to the simulator."""
 
+import shlex
 import tempfile
 from pathlib import Path
 
 import pytest
 
 from fabric_jobs.convert.formats import convert
+from fabric_jobs.simulator.sacct import COMMAND, read_history
+from fabric_schemas.config import Config
 from fabric_schemas.files.job import read_job
-from fabric_schemas.units import parse_bytes, parse_duration
+from fabric_schemas.units import parse_bytes, parse_duration, parse_time
 from tests.support.slurm import AccountedSlurm
 from tests.support.waiting import wait_until
 
@@ -94,3 +97,55 @@ def test_a_converted_script_asks_for_what_slurm_allocates_it(slurm, submitted, n
     assert (job.name, job.team) == (said["JobName"].removesuffix(".sh"), said["Account"])
     tasks = slurm.call("squeue", "--noheader", "--array", "--format=%K", f"--jobs={submitted[name]}").split()
     assert set(map(str, job.sweep.get("index", ["N/A"]))) == set(tasks)
+
+
+def history(slurm, command=COMMAND):
+    return read_history(slurm.call(*shlex.split(command)).encode(), "sacct.txt", Config())
+
+
+def is_recorded(slurm, job, state):
+    return slurm.call("sacct", "--noheader", "--allocations", "--format=State", f"--jobs={job}").split()[
+        :1
+    ] == [state]
+
+
+@pytest.mark.parametrize("name", DIRECTIVES)
+def test_saccts_record_of_a_script_is_the_job_that_it_converts_to(slurm, submitted, name):
+    job = read_job(convert(script(DIRECTIVES[name]).encode(), "job.sh").text().encode())
+    wait_until(lambda: is_recorded(slurm, submitted[name], "RUNNING"), "the job to be accounted for")
+    row = next(row for row in history(slurm).jobs if row.name.partition("_")[0] == submitted[name])
+
+    assert (row.team, row.title.removesuffix(".sh")) == (job.team, job.name)
+    assert totals(job) == {
+        "nodes": row.replicas,
+        "cpus": row.cpu_milli * row.replicas // 1000,
+        "memory_bytes": row.memory_bytes * row.replicas,
+        "gpus": row.gpu_milli * row.replicas // 1000,
+        "timeout_ms": row.timeout_ms,
+    }
+
+
+@pytest.mark.parametrize(
+    "command",
+    [COMMAND, "sacct --parsable --units=K --format=JobID,JobName,Submit,Start,End,State,AllocTRES"],
+    ids=["the manual's", "with steps, and a name in the middle"],
+)
+def test_the_waits_in_saccts_record_are_those_that_the_controller_saw(slurm, command):
+    def submit(options):
+        return slurm.sbatch(f"#!/bin/sh\n#SBATCH -p all -c 2 --mem=1 -t 1 -o /dev/null {options}\nsleep 2\n")
+
+    jobs, cancelled = [submit("-J first"), submit("""-J '"second|b'""")], submit("--hold")
+    slurm.call("scancel", cancelled)
+    wait_until(lambda: is_recorded(slurm, jobs[-1], "COMPLETED"), "the jobs to be accounted for")
+    read = history(slurm, command)
+    results = {job.name: job for job in read.as_it_ran(()).jobs}
+    runtimes_ms = {job.name: job.runtime_ms for job in read.jobs}
+
+    assert cancelled not in results
+    assert results[jobs[-1]].waited_ms >= 1000
+    for job in jobs:
+        said = slurm.show(job)
+        submit_ms, start_ms, end_ms = (
+            parse_time(f"{said[f'{key}Time']}Z") for key in ("Submit", "Start", "End")
+        )
+        assert (results[job].waited_ms, runtimes_ms[job]) == (start_ms - submit_ms, end_ms - start_ms)

@@ -88,6 +88,7 @@ def test_options_have_slurms_meaning(directives, key, value):
         ("--gres=gpu:1,lscratch:50 -C ib", "true", ["--gres=lscratch:50", "--constraint=ib"]),
         ("--array=0-9%2 -d afterok:12", "true", ["%2", "--dependency=afterok:12"]),
         ("--sites-own value", "true", ["--sites-own"]),
+        ("-t 5", "nohup srun a\nsrun b\n./srun c", ["srun"]),
         ("-t 5 -t 6", "true", ["--time=5"]),
         ("-t 5", " #SBATCH -c 2\ntrue\n#SBATCH -c 3", ["#SBATCH -c 2", "#SBATCH -c 3"]),
         ("-n 4", "echo $SLURM_PROCID $SLURM_NODELIST\n# $SLURM_CONF", ["$SLURM_PROCID", "$SLURM_NODELIST"]),
@@ -106,6 +107,7 @@ def test_nothing_is_dropped_in_silence(directives, body, subjects):
         ("RUN=torchrun\nsrun $RUN a.py", "RUN=torchrun\n$RUN a.py"),
         ("srun $UNKNOWN a.py", "srun $UNKNOWN a.py"),
         ("srun -N1 -w $head ray start", "srun -N1 -w $head ray start"),
+        ("cat <<E\n#SBATCH -t 1\nE", "cat <<E\n#SBATCH -t 1\nE"),
         ("echo srun a\n# srun b", "echo srun a\n# srun b"),
     ],
 )

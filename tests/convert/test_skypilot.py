@@ -63,10 +63,12 @@ def test_of_several_choices_the_first_counts_with_the_models_of_all():
         run: train
         resources:
           memory: 1.5
+          job_recovery: {max_restarts_on_errors: 2, recover_on_exit_codes: 33}
           ordered: [{accelerators: H100, cpus: 8}, {accelerators: "A100:1", cpus: 4, memory: 1.5}]
     """)
     gpu = {"count": 1, "models": ["H100", "A100"]}
     assert conversion.content["resources"] == {"gpu": gpu, "cpu": 8, "memory": "1536Mi"}
+    assert (conversion.content["retries"], conversion.content["always_retry_on"]) == (2, [33])
     assert left_out(conversion) == ["resources.ordered[1].cpus"]
 
 

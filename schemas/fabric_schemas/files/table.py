@@ -58,6 +58,9 @@ class Row:
     def error(self, column: str, problem: str) -> TableError:
         return TableError(f"{self._layout.file}, line {self.line}, column {column}: {problem}")
 
+    def has(self, column: str) -> bool:
+        return column in self._layout.positions
+
     def text(self, column: str, default: str | None = None) -> str:
         position = self._layout.positions.get(column)
         cell = self._cells[position].strip() if position is not None and position < len(self._cells) else ""

@@ -4,6 +4,7 @@ import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
@@ -12,8 +13,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 
 from fabric_jobs.cli.exits import CommandError
 from fabric_jobs.cli.output import console, note, print_json, print_table, working
+from fabric_jobs.cli.slurm_history import UNDER_SLURM, caveats, print_waits, waits_as_data
 from fabric_jobs.client import Client
-from fabric_jobs.simulator import figures, replay, tables, workload
+from fabric_jobs.simulator import figures, replay, sacct, tables, workload
 from fabric_jobs.simulator.faults import read_faults
 from fabric_jobs.simulator.figures import Schedule
 from fabric_schemas.config import Config
@@ -24,12 +26,22 @@ SIMULATED = "simulated"
 
 
 def from_tables(
-    config: Path | None, nodes: Path | None, jobs: Path, estimates: Path | None, faults: Path | None = None
-) -> dict[str, Schedule]:
+    config: Path | None,
+    nodes: Path | None,
+    jobs: Path,
+    estimates: Path | None,
+    faults: Path | None = None,
+    *,
+    is_sacct: bool = False,
+) -> tuple[dict[str, Schedule], list[str]]:
+    """Gives the schedules, and what their reader must know."""
     rules = _read_config(config) if config else Config()
     try:
         fleet = tables.read_nodes(nodes) if nodes else None
-        rows = tables.read_jobs(jobs, list(rules.policy.classes))
+        # A pipe cannot be read twice.
+        is_sacct = is_sacct or (jobs.is_file() and sacct.is_sacct(tables.read_file(jobs)))
+        history = sacct.read_history(tables.read_file(jobs), str(jobs), rules) if is_sacct else None
+        rows = history.jobs if history else tables.read_jobs(jobs, list(rules.policy.classes))
     except TableError as error:
         raise CommandError(str(error)) from None
     if config and (unlisted := workload.unlisted_teams(rules, rows)):
@@ -45,7 +57,11 @@ def from_tables(
         raise CommandError(str(error)) from None
     if estimates:
         tables.write_estimates(estimates, told or ())
-    return {SIMULATED: schedule}
+    if history:
+        return {UNDER_SLURM: history.as_it_ran(schedule.fleet), SIMULATED: schedule}, caveats(
+            history, schedule
+        )
+    return {SIMULATED: schedule}, []
 
 
 def from_log(config: Path | None, log: Path | None) -> dict[str, Schedule]:
@@ -70,9 +86,13 @@ def show(
         with working("Drawing the report"):
             report.write_text(render(schedules, subject), encoding="utf-8")
     if as_json:
-        print_json({name.replace(" ", "_"): figures.totals(each) for name, each in schedules.items()})
-    else:
-        print_table(["", *(f">{name}" for name in schedules)], figures.side_by_side(schedules.values()))
+        sides = {name.lower().replace(" ", "_"): each for name, each in schedules.items()}
+        groups = waits_as_data if UNDER_SLURM in schedules else lambda _: {}
+        print_json({name: asdict(figures.totals(each)) | groups(each) for name, each in sides.items()})
+        return
+    print_table(["", *(f">{name}" for name in schedules)], figures.side_by_side(schedules.values()))
+    if UNDER_SLURM in schedules:
+        print_waits(schedules)
 
 
 def _read_config(path: Path) -> Config:

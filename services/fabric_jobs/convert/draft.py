@@ -79,6 +79,8 @@ class Draft:
     def name_for(self, text: str, origin: Place, longest: int = 63) -> str:
         """A name that suits a team or a pool."""
         name = re.sub(r"[^a-z0-9_-]+", "-", text.lower()).strip("-_")[:longest]
+        if not name:
+            origin.refuse("a name needs some of the letters a to z, or digits: rename it")
         if name != text.lower():
             self.differs(
                 origin, f"is called {name}, since a name is up to {longest} letters, digits, - and _"

@@ -54,5 +54,6 @@ class JobDraft(Draft):
             env.update({name: Template(text).substitute() for name, text in env.items()})
             words[:] = (Template(word).substitute() for word in words)
         position = {key: index for index, key in enumerate(_KEY_ORDER)}
-        self.content = dict(sorted(self.content.items(), key=lambda item: position[item[0]]))
+        keys = sorted(self.content, key=position.__getitem__)
+        self.content = {key: self.content[key] for key in keys if self.content[key] != {}}
         return self.checked_by(read_job)

@@ -31,17 +31,14 @@ _ADVICE = {
 
 
 def carry_task(documents: list[Field], draft: JobDraft) -> None:
-    # A first document that has only a name is the header of a pipeline.
-    header, *tasks = documents if len(documents) > 1 and not documents[0]["run"] else [None, *documents]
-    if len(tasks) > 1:
+    *headers, task = documents
+    if len(headers) > 1 or any(header["run"] for header in headers):
         draft.whole.refuse("it is a pipeline: convert each task from a file of its own, and add `after`")
-    task = tasks[0]
-    assert task is not None
     if not task["run"]:
         task.refuse("the task has no `run`, so there is no command to convert: add one")
 
-    draft.put("name", (header and header["name"].text()) or None)
-    draft.put("name", task["name"].text() or None, task["name"].place)
+    for name in (document["name"] for document in documents):
+        draft.put("name", name.text() or None, name.place)
     if (nodes := task["num_nodes"].count(1)) != 1:
         draft.put("replicas", nodes, task["num_nodes"].place)
         draft.put("topology.one_per_node", True)
@@ -58,6 +55,10 @@ def carry_task(documents: list[Field], draft: JobDraft) -> None:
 
 def _members(field: Field) -> Iterable[Field]:
     return field.elements() if isinstance(field.value, list) else field.entries().values()
+
+
+def _one_or_more(field: Field) -> list[Field]:
+    return [field] if field and not isinstance(field.value, list) else field.elements()
 
 
 def _size(text: str) -> int:
@@ -96,6 +97,8 @@ def _carry_resources(resources: Field, draft: JobDraft) -> int:
     draft.put("priority", chosen("priority_class").text() or None)
     if isinstance((recovery := chosen("job_recovery")).value, dict):
         draft.put("retries", recovery["max_restarts_on_errors"].count() or None, recovery.place)
+        codes = recovery["recover_on_exit_codes"]
+        draft.put("always_retry_on", [code.count() for code in _one_or_more(codes)], codes.place)
     if isinstance((image := chosen("image_id")).value, str) and image.value.startswith("docker:"):
         draft.put("image", image.text().removeprefix("docker:"), image.place)
     elif image:
@@ -137,7 +140,7 @@ def _alternatives(offer: Field) -> list[str]:
     offer.take()
     if isinstance(offer.value, dict):
         return [f"{name}:{count.text()}" if count else name for name, count in offer.entries().items()]
-    return [each.text() for each in (offer.elements() if isinstance(offer.value, list) else [offer])]
+    return [each.text() for each in _one_or_more(offer)]
 
 
 def _carry_envs(envs: Field, draft: JobDraft) -> dict[str, str]:

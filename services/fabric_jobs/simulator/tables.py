@@ -50,6 +50,7 @@ class JobRow:
     submitter: str | None = None
     title: str = ""
     """What a job file gives as its `name`."""
+    pools: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -139,6 +139,7 @@ def _spec(job: JobRow, config: Config, claims: dict[tuple[object, ...], Claim]) 
         command=(),
         claim=claims[shape],
         replicas=job.replicas,
+        pools=job.pools,
         topology=Topology(one_per_node=True) if job.one_per_node and job.replicas > 1 else None,
         timeout_ms=job.timeout_ms,
         priority=job.priority or config.defaults.priority or "normal",

@@ -18,6 +18,10 @@ def simulate(
         Path | None, typer.Option(help="The fleet, as CSV. Without it, what the operator's file declares.")
     ] = None,
     jobs: Annotated[Path | None, typer.Option(help="The workload, as CSV.")] = None,
+    sacct: Annotated[
+        Path | None,
+        typer.Option(help="Take it from `sacct --parsable2`, and compare the waits with Slurm's."),
+    ] = None,
     faults: Annotated[Path | None, typer.Option(help="When nodes fail, as CSV.")] = None,
     replay: Annotated[bool, typer.Option("--replay", help="Take the workload from the live log.")] = False,
     log: Annotated[Path | None, typer.Option(help="Take it from a log saved with `fabctl events`.")] = None,
@@ -30,23 +34,29 @@ def simulate(
     as_json: AsJson = False,
 ) -> None:
     """Run a workload through the services' own rules, on a virtual clock."""
-    if bool(jobs) + (replay or bool(log)) != 1:
-        raise CommandError("give one workload: --jobs FILE, --log FILE or --replay")
+    if bool(jobs) + bool(sacct) + (replay or bool(log)) != 1:
+        raise CommandError("give one workload: --jobs FILE, --sacct FILE, --log FILE or --replay")
+    jobs = jobs or sacct
     if not jobs and (nodes or estimates or faults):
-        raise CommandError("--nodes, --faults and --estimates go with --jobs; a log has its own")
+        raise CommandError("--nodes, --faults and --estimates go with --jobs or --sacct; a log has its own")
     if jobs and not (nodes or config):
         raise CommandError("there is no fleet: give --nodes FILE, or a --config that declares pools")
     _check_outputs([runs, estimates, report], [nodes, jobs, faults, log, config])
 
     from fabric_jobs.cli import simulating
+    from fabric_jobs.cli.output import note
 
     if jobs:
-        schedules = simulating.from_tables(config, nodes, jobs, estimates, faults)
+        schedules, caveats = simulating.from_tables(
+            config, nodes, jobs, estimates, faults, is_sacct=bool(sacct)
+        )
     else:
-        schedules = simulating.from_log(config, log)
+        schedules, caveats = simulating.from_log(config, log), []
     sources = {"Workload": jobs or log or "the live log", "Nodes": nodes, "Operator's file": config}
     subject = " ".join(f"{name}: {path}." for name, path in sources.items() if path)
-    simulating.show(schedules, subject, runs, report, as_json)
+    simulating.show(schedules, " ".join([subject, *caveats]), runs, report, as_json)
+    for caveat in caveats:
+        note(caveat)
 
 
 def _check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:

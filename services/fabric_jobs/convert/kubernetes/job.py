@@ -2,7 +2,7 @@
 
 from fabric_jobs.convert.fields import Field
 from fabric_jobs.convert.job_draft import INDEX, INDEX_PARAM, JobDraft
-from fabric_jobs.convert.kubernetes.objects import KUEUE, title
+from fabric_jobs.convert.kubernetes.objects import KUEUE, kind_of, title
 from fabric_jobs.convert.kubernetes.pod import carry_pod
 from fabric_jobs.convert.rendering import duration
 from fabric_schemas.files.job import MAX_RETRIES, MAX_SWEEP_JOBS
@@ -29,8 +29,7 @@ _ADVICE = {
 
 def is_job(item: Field) -> bool:
     """Volcano has a kind called Job too."""
-    kind = item["apiVersion"].peek().rpartition("/")[0], item["kind"].peek()
-    return kind in (("batch", "Job"), ("batch", "CronJob"), ("", "Pod"))
+    return kind_of(item) in ("batch/job", "batch/cronjob", "pod")
 
 
 def carry_job(objects: list[Field], draft: JobDraft) -> None:
@@ -41,7 +40,7 @@ def carry_job(objects: list[Field], draft: JobDraft) -> None:
         other.called(title(other)).leave_out(draft, "is no part of a job: apply it in the team's namespace")
 
     _carry_metadata(item["metadata"], draft)
-    if item["kind"].peek() == "Pod":
+    if kind_of(item) == "pod":
         _carry_deadline(item["spec"], draft)
         if (policy := item["spec"]["restartPolicy"]).peek() != "Never":
             policy.leave_out(draft, "a job is not restarted for ever: see `retries`")
@@ -111,3 +110,23 @@ def _carry_failures(spec: Field, draft: JobDraft) -> None:
         draft.differs(limit.place, f"a job has at most {MAX_RETRIES} retries")
     elif retries and "sweep" in draft.content and not spec["backoffLimitPerIndex"]:
         draft.differs(limit.place, f"each job of the sweep has {retries} retries of its own")
+    _carry_failure_policy(spec["podFailurePolicy"], draft)
+
+
+def _carry_failure_policy(policy: Field, draft: JobDraft) -> None:
+    """The first rule that matches counts."""
+    actions: dict[int, str] = {}
+    for rule in policy["rules"].elements():
+        action, on_codes = rule["action"].peek(), rule["onExitCodes"]
+        conditions = [each["type"].peek() for each in rule["onPodConditions"].elements()]
+        if on_codes:
+            named = {each.count() for each in on_codes["values"].elements()}
+            is_negated = on_codes["operator"].peek() == "NotIn"
+            actions = {code: action for code in range(1, 256) if (code in named) != is_negated} | actions
+        elif (action, conditions) != ("Ignore", ["DisruptionTarget"]):
+            rule.leave_out(
+                draft, "only exit codes are converted. A preemption or a lost node spends no retry"
+            )
+        rule.take()
+    for key, meant in (("always_retry_on", ("Ignore",)), ("never_retry_on", ("FailJob", "FailIndex"))):
+        draft.put(key, sorted(code for code, action in actions.items() if action in meant), policy.place)

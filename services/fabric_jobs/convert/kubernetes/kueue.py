@@ -6,12 +6,30 @@ from collections.abc import Iterator
 
 from fabric_jobs.convert.draft import Draft
 from fabric_jobs.convert.fields import Field
-from fabric_jobs.convert.kubernetes.objects import KUEUE, MODEL_LABELS, level_of, quantity, taints, title
+from fabric_jobs.convert.kubernetes.objects import (
+    KUEUE,
+    MODEL_LABELS,
+    kind_of,
+    level_of,
+    quantity,
+    taints,
+    title,
+)
 from fabric_jobs.convert.kubernetes.quotas import Amounts, Key, Quotas, as_quota, read_quotas
 from fabric_jobs.convert.rendering import units
 from fabric_schemas.config.pools import HOST
 
-_KINDS = ("ResourceFlavor", "ClusterQueue", "Cohort", "LocalQueue", "WorkloadPriorityClass", "Topology")
+_KINDS = {
+    f"{KUEUE}/{kind.lower()}": kind
+    for kind in (
+        "ResourceFlavor",
+        "ClusterQueue",
+        "Cohort",
+        "LocalQueue",
+        "WorkloadPriorityClass",
+        "Topology",
+    )
+}
 _LONGEST_POOL_NAME = 50
 _ADVICE = {
     "lendingLimit": "all of an idle guarantee is lent, to work that can be preempted",
@@ -24,7 +42,7 @@ _ADVICE = {
 
 
 def is_kueues(item: Field) -> bool:
-    return item["apiVersion"].peek().startswith(f"{KUEUE}/") and item["kind"].peek() in _KINDS
+    return kind_of(item) in _KINDS
 
 
 def carry_queues(objects: list[Field], draft: Draft) -> None:
@@ -32,9 +50,9 @@ def carry_queues(objects: list[Field], draft: Draft) -> None:
     ours = [item for item in named if is_kueues(item)]
     for other in (item for item in named if not is_kueues(item)):
         other.leave_out(draft, "is no part of an operator's file")
-    by_kind: dict[str, dict[str, Field]] = {kind: {} for kind in _KINDS}
+    by_kind: dict[str, dict[str, Field]] = {kind: {} for kind in _KINDS.values()}
     for item in ours:
-        kind, name = item["kind"].peek(), item["metadata"]["name"].text()
+        kind, name = _KINDS[kind_of(item)], item["metadata"]["name"].text()
         key = f"{item['metadata']['namespace'].text()}/{name}" if kind == "LocalQueue" else name
         if not name:
             item.refuse("has no `metadata.name`: give it one")

@@ -26,13 +26,19 @@ _SET_BY_THE_SERVER = (
 def objects_in(documents: list[Field]) -> Iterator[Field]:
     """With the items of a list, as `kubectl get -o yaml` prints several."""
     for document in documents:
-        if document["kind"].text().endswith("List"):
+        if document["kind"].text().lower().endswith("list"):
             yield from objects_in(document["items"].elements())
         else:
             document.skip("apiVersion", "status")
             document["metadata"].skip(*_SET_BY_THE_SERVER, "finalizers")
             document["metadata"]["annotations"].skip("kubectl.kubernetes.io/last-applied-configuration")
             yield document
+
+
+def kind_of(item: Field) -> str:
+    """With its group, in lower case: `batch/job`, or `pod`."""
+    group = item["apiVersion"].peek().rpartition("/")[0]
+    return f"{group}/{item['kind'].peek()}".lower().lstrip("/")
 
 
 def title(item: Field) -> str:

@@ -2,12 +2,13 @@
 
 import re
 from collections import deque
+from itertools import takewhile
 
 from fabric_jobs.convert.job_draft import INDEX, INDEX_PARAM, JobDraft, literal
 from fabric_jobs.convert.notes import Place
 from fabric_jobs.convert.scripts import COMMAND_START, FIRST_LINE, Script
 from fabric_jobs.convert.slurm.allocation import Allocation
-from fabric_jobs.convert.slurm.directives import DIRECTIVE
+from fabric_jobs.convert.slurm.directives import DIRECTIVE, is_comment
 from fabric_jobs.convert.slurm.options import Option, take_options
 
 _GAP = r"(?:[ \t]|\\\n)+"
@@ -31,22 +32,29 @@ def carry_body(script: Script, allocation: Allocation, draft: JobDraft) -> None:
         how = f"every line runs in each of the {allocation.nodes} replicas, not only on the first node"
         draft.differs(draft.whole, f"{how}. $FABRIC_REPLICA tells them apart")
     script.substitute(draft, _FIRST_NODE, 'echo "$MASTER_ADDR"')
-    for match, place in script.find(_SRUN):
-        _remove_srun(script, match, place.about("srun"), allocation, draft)
+    commands = {match.end(1): (match, place.about("srun")) for match, place in script.find(_SRUN)}
+    for match, place in script.find(r"(?<![\w./-])srun(?=\s)"):
+        if match.start() not in commands:
+            draft.leave_out(place, "is not here, and was left since it does not start a command: remove it")
+    for match, place in commands.values():
+        _remove_srun(script, match, place, allocation, draft)
     for names, advice in _MISSING_COMMANDS.items():
         for match, place in script.find(rf"{COMMAND_START}({names})(?=\s)"):
             draft.leave_out(place.about(match[1]), advice)
 
-    first, *rest = (line for line in script.edited().split("\n") if not DIRECTIVE.match(line))
+    lines = script.edited().split("\n")
+    header = list(takewhile(is_comment, lines))
+    if len(header) == len(lines):
+        draft.whole.refuse("the script has no command to run: add one below the #SBATCH lines")
+    first, *rest = [line for line in header if not DIRECTIVE.match(line)] + lines[len(header) :]
     known = _variables(allocation, draft)
     script.supply(draft, "SLURMD?_", known)
     # Lightning takes an exported SLURM_NTASKS to mean that srun has started its workers.
-    if _SHELL.match(first) and draft.content.get("env", {}).pop("SLURM_NTASKS", None):
-        rest.insert(0, f"SLURM_NTASKS={allocation.tasks}")
+    for name, value in (("SLURM_NTASKS", allocation.tasks), ("SLURM_SUBMIT_DIR", '"$PWD"')):
+        if _SHELL.match(first) and draft.content.get("env", {}).pop(name, None):
+            rest.insert(0, f"{name}={value}")
     if "SLURM_ARRAY_TASK_ID" in known:
         draft.variable("SLURM_ARRAY_TASK_ID", INDEX)
-    if not any(line.lstrip()[:1] not in ("", "#") for line in rest):
-        draft.whole.refuse("the script has no command to run: add one below the #SBATCH lines")
     draft.put("command", "\n".join([first, *rest]).rstrip() + "\n")
 
 

@@ -13,7 +13,7 @@ from fabric_jobs.convert.slurm.options import Option, Word, take_options
 T = TypeVar("T")
 
 DIRECTIVE = re.compile(r"#(?:SBATCH|SLURM(?=\s+-))")
-_MISTYPED = re.compile(r"\s*#SBATCH\s+-", re.IGNORECASE)
+_MISTYPED = re.compile(r"[^#]*#SBATCH\s+-", re.IGNORECASE)
 _OTHER_SCHEDULERS = re.compile(r"#(PBS|BSUB)\s")
 
 
@@ -55,11 +55,16 @@ def parsed(option: Option, parse: Callable[[str], T]) -> T:
         option.place.refuse(str(error))
 
 
+def is_comment(line: str) -> bool:
+    """Or blank. Directives end at the first line that is neither."""
+    return line.lstrip()[:1] in ("", "#")
+
+
 def _words(lines: list[str], draft: Draft) -> Iterator[Word]:
     in_header = True
     for number, line in enumerate(lines, 1):
         place = replace(draft.whole, subject=line.strip(), line=number)
-        in_header = in_header and line.lstrip()[:1] in ("", "#")
+        in_header = in_header and is_comment(line)
         if in_header and (mark := DIRECTIVE.match(line)):
             try:
                 words = shlex.split(line[mark.end() :], comments=True)

@@ -13,6 +13,7 @@ from fabric_jobs.convert.slurm.directives import Directives, parsed
 from fabric_jobs.convert.slurm.units import parse_indexes, parse_time_limit
 from fabric_schemas.claim import NODE_LABEL
 
+_OWN_VARIABLES = "your shell's variables do not reach a job: pass each with `fabctl submit -e NAME`"
 _ADVICE = {
     **dict.fromkeys(("output", "error", "open-mode"), "the log is kept with the job: see `fabctl logs`"),
     **dict.fromkeys(("mail-type", "mail-user"), "Fabric sends no mail: `fabctl wait` ends when the job does"),
@@ -56,7 +57,7 @@ def _carry_names(given: Directives, draft: JobDraft) -> None:
     elif draft.whole.filename:
         draft.put("name", PurePath(draft.whole.filename).stem.strip("<>"))
     if account := given.get("account"):
-        draft.put("team", draft.name_for(account.value, account.place) or None, account.place)
+        draft.put("team", draft.name_for(account.value, account.place), account.place)
     if partition := given.get("partition"):
         draft.put("pools", partition.value.lower().split(","), partition.place)
     if qos := given.get("qos"):
@@ -95,6 +96,8 @@ def _carry_surroundings(given: Directives, draft: JobDraft) -> None:
     draft.put("source.path", draft.local_path("."))
     how = "it runs in a copy of the folder, and only what it writes to $FABRIC_OUTPUT_DIR is kept"
     draft.differs(draft.whole, how)
+    if not given.get("export"):
+        draft.differs(draft.whole, _OWN_VARIABLES)
     for name in ("chdir", "container-workdir"):
         if folder := given.get(name):
             draft.put("workdir", folder.value, folder.place)
@@ -105,5 +108,4 @@ def _carry_surroundings(given: Directives, draft: JobDraft) -> None:
             if equals:
                 draft.variable(name, literal(value), export.place)
             elif name.upper() not in ("NONE", "NIL"):
-                advice = "your shell's variables do not reach a job: pass each with `fabctl submit -e NAME`"
-                draft.leave_out(export.place.about(f"--export={name}"), advice)
+                draft.leave_out(export.place.about(f"--export={name}"), _OWN_VARIABLES)
