@@ -13,6 +13,7 @@ from fabric_schemas.claim import Slot
 from fabric_schemas.events import Entry, JobEvent, health, jobs, policy, runs
 from fabric_schemas.events.event import RunEvent
 from fabric_schemas.failures import where_it_began
+from fabric_schemas.labels import labels_in
 from fabric_schemas.model import ServiceName
 from fabric_schemas.reasons import Reason
 from fabric_schemas.reasons.health import NodeInDoubt, RetryReturned
@@ -70,6 +71,7 @@ def begin(event: jobs.Submitted, entry: Entry) -> Job:
         by_tenant=event.by_tenant,
         rerun_of=event.rerun_of,
         caller_traceparent=event.caller_traceparent,
+        labels=labels_in(event.request),
     )
 
 

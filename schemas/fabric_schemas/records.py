@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import AfterValidator
 
 from fabric_schemas.claim import Slot
 from fabric_schemas.events.jobs import Admitted, KeptCheckpoint, Outcome, Published
 from fabric_schemas.events.runs import Exited, StopRequested
+from fabric_schemas.labels import Labels
+from fabric_schemas.model import shared
 from fabric_schemas.reasons import AnyReason, Reason
 from fabric_schemas.spec import JobSpec
 
@@ -144,6 +148,7 @@ class Job:
     is_in_doubt: bool = False
     """It is out of retries, and is queued only until it is known whose fault its last failure was."""
     keeps: tuple[Keep, ...] = ()
+    labels: Annotated[Labels, AfterValidator(shared)] = ()
 
     @property
     def spec(self) -> JobSpec:
@@ -167,6 +172,11 @@ class Job:
     def run(self) -> Run:
         """The latest."""
         return self.runs[-1]
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        """Of all its runs."""
+        return tuple(dict.fromkeys(slot.node for run in self.runs for slot in run.slots))
 
     @property
     def next_run(self) -> int:

@@ -7,6 +7,7 @@ import pytest
 from redis.asyncio import Redis
 
 from fabric_jobs.gateway.accounts import Period, UsageSeries, UsageTotals, WaitTotals
+from fabric_jobs.gateway.criteria import Criteria
 from fabric_jobs.gateway.ended import bloom, cache, filing, indexes
 from fabric_jobs.gateway.ended.cache import SharedCache
 from fabric_jobs.gateway.ended.files import Files
@@ -105,8 +106,12 @@ class Past(Log):
     def _submit(self):
         [team] = self.random.choices(TEAMS, (10, 10, 1))
         request, is_sweep = new_id(team, str(self.random.random())), self.random.random() < 0.06
+        asked = {"n": 1.5, "labels": {"project": f"p{len(self.jobs) % 5}"} if len(self.jobs) % 3 else {}}
+        group = request if is_sweep else None
         for job in [f"{request}-{number}" for number in range(12)] if is_sweep else [request]:
-            self.write(Submitted(job=job, team=team, request={"n": 1.5}, group=request if is_sweep else None))
+            self.write(
+                Submitted(job=job, team=team, request=asked, group=group, name=f"Train[{len(self.jobs) % 7}]")
+            )
             self.jobs[job] = self.state.jobs[job]
 
     def _move(self, job):
@@ -151,16 +156,32 @@ async def answers(view, past):
         }
         found[str(asked)] = await view.newest(**asked)
         assert found[str(asked)] == listed(past, **asked), asked
+        criteria, is_met = chance.choice(searches(past.now_ms))
+        expected = list(filter(is_met, listed(past, **asked | {"limit": NEVER})))[: asked["limit"]]
+        assert await view.newest(**asked, criteria=criteria) == expected, (asked, criteria)
     for _ in range(10):
         start_ms, team = chance.randrange(past.now_ms), chance.choice([None, *TEAMS])
         period = Period(start_ms, start_ms + chance.choice([1, 20 * HOUR_MS, past.now_ms]))
-        totals = [WaitTotals(period), *(UsageTotals(period, by) for by in ("team", "job", "month"))]
+        totals = [WaitTotals(period), *(UsageTotals(period, by) for by in ("team", "job", "month", "label"))]
         series = UsageSeries(period, 1)
         async for account in view.accounts(period, team, past.now_ms):
             for total in (*totals, series):
                 total.add(account)
         found[period, team] = [total.rows() for total in totals], series.of("vision", Team())
     return found
+
+
+def searches(now_ms):
+    middle = Period(now_ms // 3, now_ms // 2)
+    return [
+        (Criteria(name="train[3]"), lambda job: job.name == "Train[3]"),
+        (Criteria(labels=(("project", "*"),)), lambda job: job.labels),
+        (
+            Criteria(labels=(("project", "p2"),), node="n?"),
+            lambda job: job.runs and job.labels == (("project", "p2"),),
+        ),
+        (Criteria(submitted=middle), lambda job: now_ms // 3 <= job.submitted_ms < now_ms // 2),
+    ]
 
 
 def listed(past, team, phase, sweep, before, limit):

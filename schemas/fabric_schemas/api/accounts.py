@@ -2,13 +2,13 @@
 
 import csv
 import io
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Literal
 
 from fabric_schemas.api import Moment
 from fabric_schemas.model import Model
 
-UsageKey = Literal["team", "job", "day", "month"]
+UsageKey = Literal["team", "job", "day", "month", "user", "label"]
 
 
 class UsageRow(Model):
@@ -21,6 +21,9 @@ class UsageRow(Model):
     gpu_seconds: float
     cost: float
     """In US dollars, at the prices in force when each run was placed."""
+    user: str | None = None
+    label: str | None = None
+    """Such as `project=atlas`. Null for the jobs that have none."""
 
 
 class WaitRow(Model):
@@ -64,12 +67,18 @@ class TeamSeries(Model):
     """Held on average during each step, the oldest first."""
 
 
-def to_csv(kind: type[Model], rows: Iterable[Model]) -> str:
+def to_csv(kind: type[Model], rows: Iterable[Model], *, without: Container[str] = ()) -> str:
+    columns = [name for name in kind.model_fields if name not in without]
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(kind.model_fields)
-    writer.writerows([_cell(value) for _, value in row] for row in rows)
+    writer.writerow(columns)
+    writer.writerows([_cell(getattr(row, name)) for name in columns] for row in rows)
     return text.getvalue()
+
+
+def usage_csv(rows: Iterable[UsageRow], by: UsageKey) -> str:
+    """Spreadsheets go by position, so a grouping adds its column only where it is asked for."""
+    return to_csv(UsageRow, rows, without={"user", "label"} - {by})
 
 
 def _cell(value: object) -> object:

@@ -78,6 +78,7 @@ class JobView(Model):
     """The job from whose checkpoint it starts."""
     unpublished: int = 0
     """How many of the things that its last run left are missing from its results. A note names them."""
+    labels: dict[str, str] = {}
     spec: JobSpec | None = None
     """Only for the job's own team, and not in lists."""
 

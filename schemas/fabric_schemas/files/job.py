@@ -16,7 +16,8 @@ from fabric_schemas.files.documents import MAX_DEPTH, MAX_FILE_BYTES, Document, 
 from fabric_schemas.files.fields import Count, Line, Section, Text, Word, listed
 from fabric_schemas.files.resources import Positive, Resources, Runtime, Topology
 from fabric_schemas.files.validation import validate
-from fabric_schemas.model import empty_mapping
+from fabric_schemas.labels import LabelMap
+from fabric_schemas.model import Since, empty_mapping
 from fabric_schemas.pod import PodRequest
 from fabric_schemas.units import KIB, MIB, Duration, Timestamp, format_bytes
 
@@ -45,7 +46,8 @@ _HINTS = {
     **dict.fromkeys(("nodes", "numnodes", "parallelism"), "replicas"),
     **dict.fromkeys(("partition", "queue"), "pools"),
     **dict.fromkeys(("dependency", "dependson", "needs"), "after"),
-    **dict.fromkeys(("labels", "nodeselector", "constraint"), "node_labels"),
+    **dict.fromkeys(("nodeselector", "constraint"), "node_labels"),
+    "tags": "labels",
     **dict.fromkeys(("account", "namespace"), "team"),
     **dict.fromkeys(("workingdir", "workingdirectory", "cwd", "chdir"), "workdir"),
     **dict.fromkeys(("install", "requirements", "pip", "beforescript"), "setup"),
@@ -193,6 +195,8 @@ class JobFile(Section):
 
     name: Word | None = None
     team: fields.TeamName | None = None
+    labels: Annotated[LabelMap, Since(2)] = empty_mapping()
+    """To find it and total it by. Everybody sees them, as they see its name. For nodes, see `node_labels`."""
     source: Annotated[
         Source | None, BeforeValidator(_source_shorthand, json_schema_input_type=Source | str)
     ] = None

@@ -27,6 +27,12 @@ OptionalJobId = Annotated[
     str | None,
     typer.Argument(metavar="[ID]", help="A job's id, or the start of one.", autocompletion=_complete_job),
 ]
+JobIds = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[ID]...", help="Of jobs or sweeps, or their starts.", autocompletion=_complete_job
+    ),
+]
 When = str | None
 TeamFilter = Annotated[str | None, typer.Option("--team", help="Only this team.")]
 

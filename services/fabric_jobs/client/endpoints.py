@@ -2,11 +2,12 @@
 
 import uuid
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 from urllib.parse import quote
 
 from fabric_jobs.client.calls import Call, Feed
 from fabric_jobs.client.discovery import Address
+from fabric_jobs.client.filters import Criteria, Filters, as_query
 from fabric_jobs.client.shell import with_shell
 from fabric_jobs.client.transport import Async, Blocking, Endpoint, FeedEndpoint
 from fabric_schemas.api.access import Caller
@@ -29,6 +30,7 @@ from fabric_schemas.api.jobs import (
     Why,
 )
 from fabric_schemas.api.policy import PolicyView
+from fabric_schemas.api.selection import BulkAction, BulkResult
 from fabric_schemas.api.traces import RebuiltTrace
 from fabric_schemas.api.web import Ticket
 from fabric_schemas.manifest import Manifest
@@ -100,17 +102,24 @@ class Api:
         sweep: str | None = None,
         cursor: int | None = None,
         limit: int = 100,
+        **criteria: Unpack[Criteria],
     ) -> Call[JobPage]:
-        """A page of jobs, newest first. `phase` may also be `waiting` or `live`."""
+        """A page of jobs, live or ended, newest first. `phase` may also be `waiting` or `live`."""
         query = {"team": team, "phase": phase, "sweep": sweep, "cursor": cursor, "limit": limit}
-        return Call("GET", "/v1/jobs", JobPage, query)
+        return Call("GET", "/v1/jobs", JobPage, query | as_query(criteria))
 
     @FeedEndpoint
     def all_jobs(
-        self, *, team: str | None = None, phase: str | None = None, sweep: str | None = None
+        self,
+        *,
+        team: str | None = None,
+        phase: str | None = None,
+        sweep: str | None = None,
+        **criteria: Unpack[Criteria],
     ) -> Feed[JobView]:
         """The same, page after page."""
-        first = Call("GET", "/v1/jobs", JobPage, {"team": team, "phase": phase, "sweep": sweep, "limit": 500})
+        query = {"team": team, "phase": phase, "sweep": sweep, "limit": 500}
+        first = Call("GET", "/v1/jobs", JobPage, query | as_query(criteria))
         return Feed(first, lambda page: (page.items, first.again(cursor=page.next) if page.next else None))
 
     @Endpoint
@@ -189,15 +198,27 @@ class Api:
         return Call("POST", _job(job, "/release"), JobView)
 
     @Endpoint
+    def bulk(
+        self, action: BulkAction, *ids: str, dry_run: bool = False, **filters: Unpack[Filters]
+    ) -> Call[BulkResult]:
+        """Cancel, hold or release the jobs and sweeps with these ids, or the live jobs that meet filters."""
+        body = as_query(filters) | {"ids": ids, "dry_run": dry_run}
+        return Call("POST", f"/v1/bulk/{_step(action)}", BulkResult, body=body, takes_s=_SLOW_S)
+
+    @Endpoint
     def set_priority(self, job: str, priority: str) -> Call[JobView]:
         return Call("PUT", _job(job, "/priority"), JobView, body={"priority": priority})
 
     @Endpoint
-    def rerun(self, job: str, *, key: str | None = None, resume: bool = False) -> Call[Submission]:
-        """Submit a job again, with the same source and image digest. With `resume`, from its checkpoint."""
-        return Call(
-            "POST", _job(job, "/rerun"), Submission, {"resume": resume or None}, headers=_new_work(key)
-        )
+    def rerun(
+        self, job: str, *, key: str | None = None, resume: bool = False, changes: Json | None = None
+    ) -> Call[Submission]:
+        """Submit a job again, with the same source and image digest. With `resume`, from its checkpoint.
+
+        `changes` are keys of a job file, which are merged into the original's.
+        """
+        query = {"resume": resume or None}
+        return Call("POST", _job(job, "/rerun"), Submission, query, changes or None, _new_work(key))
 
     @Endpoint
     def sweep(self, sweep: str, *, wait_s: float = 0) -> Call[SweepView]:
@@ -213,11 +234,13 @@ class Api:
         self,
         *,
         by: UsageKey = "team",
+        key: str | None = None,
         team: str | None = None,
         since: str | None = None,
         until: str | None = None,
     ) -> Call[list[UsageRow]]:
-        query = {"by": by, "team": team, "since": since, "until": until}
+        """With `by="label"`, `key` names the one label whose values make the rows."""
+        query = {"by": by, "key": key, "team": team, "since": since, "until": until}
         return Call("GET", "/v1/usage", list[UsageRow], query, takes_s=_SLOW_S)
 
     @Endpoint

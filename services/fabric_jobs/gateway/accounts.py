@@ -10,6 +10,7 @@ from fabric_jobs.state.goodput import Spent, time_spent
 from fabric_jobs.state.intervals import code_of, is_wait, layer_of
 from fabric_schemas.api.accounts import TeamSeries, UsageKey, UsageRow, WaitRow
 from fabric_schemas.config.teams import Team
+from fabric_schemas.labels import Labels
 from fabric_schemas.records import Job
 from fabric_schemas.units import DAY_MS, HOUR_MS, format_time
 
@@ -57,6 +58,8 @@ class Account(NamedTuple):
     held: tuple[Held, ...]
     waited: tuple[Waited, ...]
     spent: tuple[Spent, ...] = ()
+    submitter: str | None = None
+    labels: Labels = ()
 
 
 def account_of(job: Job, now_ms: int) -> Account:
@@ -80,7 +83,8 @@ def account_of(job: Job, now_ms: int) -> Account:
         if is_wait(interval)
     )
     asked = job.accepted.gpu_milli if job.accepted else 0
-    return Account(job.id, job.team, job.name, asked, held, waited, tuple(time_spent(job, now_ms)))
+    spent = tuple(time_spent(job, now_ms))
+    return Account(job.id, job.team, job.name, asked, held, waited, spent, job.submitter, job.labels)
 
 
 def _kept(job: Job, now_ms: int) -> Iterator[Held]:
@@ -103,7 +107,9 @@ class _Used:
 
 
 class UsageTotals:
-    def __init__(self, period: Period, by: UsageKey) -> None:
+    def __init__(self, period: Period, by: UsageKey, label: str | None = None) -> None:
+        """By label, and with no `label` named, a job counts under each that it has."""
+        self._label = label
         self._period = period
         self._by = by
         self._used: dict[tuple[str, str, str], _Used] = defaultdict(_Used)
@@ -134,8 +140,19 @@ class UsageTotals:
                 if held_ms := inside.overlap_ms(day * DAY_MS, (day + 1) * DAY_MS):
                     yield (account.team, format_time(day * DAY_MS)[: _PERIOD_LENGTH[self._by]], ""), held_ms
         else:
-            key = (account.team, account.job, account.name) if self._by == "job" else (account.team, "", "")
-            yield key, inside.end_ms - inside.start_ms
+            for detail, name in self._groups(account):
+                yield (account.team, detail, name), inside.end_ms - inside.start_ms
+
+    def _groups(self, account: Account) -> list[tuple[str, str]]:
+        match self._by:
+            case "job":
+                return [(account.job, account.name)]
+            case "user":
+                return [(account.submitter or "", "")]
+            case "label":
+                own = [(f"{key}={value}", "") for key, value in account.labels if self._label in (None, key)]
+                return own or [("", "")]
+        return [("", "")]
 
     def rows(self) -> list[UsageRow]:
         by_job = self._by == "job"
@@ -145,6 +162,8 @@ class UsageTotals:
                 job=detail if by_job else None,
                 name=name if by_job else None,
                 period=detail if self._by in _PERIOD_LENGTH else None,
+                user=detail or None if self._by == "user" else None,
+                label=detail or None if self._by == "label" else None,
                 runs=used.runs,
                 gpu_seconds=used.gpu_milli_ms / MICRO,
                 cost=round(used.hourly_micro_ms / (HOUR_MS * MICRO), 6),

@@ -16,6 +16,7 @@ from fabric_jobs.gateway.limits import MAX_BODY_BYTES, too_large
 from fabric_jobs.gateway.routes import (
     accounts,
     actions,
+    bulk,
     capacity,
     config,
     events,
@@ -25,6 +26,7 @@ from fabric_jobs.gateway.routes import (
     logs,
     policy,
     queue,
+    reruns,
     results,
     submissions,
     sweeps,
@@ -42,6 +44,7 @@ _UPLOADS = "/v1/sources"
 _ROUTERS = (
     accounts.router,
     actions.router,
+    bulk.router,
     capacity.router,
     config.router,
     events.router,
@@ -52,6 +55,7 @@ _ROUTERS = (
     logs.router,
     policy.router,
     queue.router,
+    reruns.router,
     results.router,
     submissions.router,
     sweeps.router,

@@ -49,11 +49,21 @@ async def _document(request: Request, _: Anyone) -> object:
     return load_json(await request.body(), max_bytes=MAX_BODY_BYTES)
 
 
+async def _changes(request: Request, _: Anyone) -> dict[str, Any]:
+    body = await request.body()
+    given = load_json(body, max_bytes=MAX_BODY_BYTES) if body.strip() else None
+    if not isinstance(given, dict | None):
+        raise Refusal(422, "invalid", 'Give the changes as keys of a job file, such as {"timeout": "1h"}.')
+    return given or {}
+
+
 Operator = Annotated[Caller, Depends(_operator)]
 NamedJob = Annotated[Job, Depends(_job)]
 """The job that `{job}` in the path names."""
 Document = Annotated[object, Depends(_document)]
 """The body, read by the rules of a file: `12.10` keeps its zero, and a repeated key is refused."""
+Changes = Annotated[dict[str, Any], Depends(_changes)]
+"""A body that may be left out, with some of the keys of a job file."""
 Wait = Annotated[float, Query(ge=0, le=60, description="Seconds to wait for news before answering.")]
 When = Annotated[str | None, Query(description="RFC 3339, a date in UTC, or an age such as `7d`.")]
 LAST_POSITION = 2**53

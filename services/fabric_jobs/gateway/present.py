@@ -116,6 +116,7 @@ def job_view(
         checkpoint=CheckpointView(size_bytes=kept.size_bytes, until=kept.until_ms) if kept else None,
         resumes=spec.resume if spec else None,
         unpublished=_unpublished(job),
+        labels=dict(job.labels),
         spec=private if with_spec else None,
     )
 

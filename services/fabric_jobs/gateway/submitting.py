@@ -16,6 +16,7 @@ from fabric_jobs.gateway.errors import Refusal
 from fabric_jobs.gateway.limits import MAX_SWEEP_BYTES, too_large
 from fabric_jobs.gateway.view import View
 from fabric_jobs.state import State
+from fabric_jobs.state.rulebooks.versions import NEWEST_RULES
 from fabric_schemas import tracing
 from fabric_schemas.api.access import Caller
 from fabric_schemas.api.jobs import Submission
@@ -24,6 +25,7 @@ from fabric_schemas.files.commands import SHEBANG
 from fabric_schemas.files.job import EARLIER_JOB, MAX_JOB_BYTES, ROOM_FOR_EVENTS_BYTES, JobFile
 from fabric_schemas.files.sweeps import combinations
 from fabric_schemas.records import Phase
+from fabric_schemas.versions import awaiting_upgrade
 
 # 70 bits, in Crockford's alphabet, which has no letter that looks like a digit.
 _ID_SHIFTS = range(75, 5, -5)
@@ -78,6 +80,12 @@ def team_for(state: State, caller: Caller, named: str | None) -> str:
     return team
 
 
+def require_rules(state: State, job: JobFile) -> None:
+    """Some fields go from the request straight into the job's record, where an older release drops them."""
+    if state.rules_version < NEWEST_RULES and (why := awaiting_upgrade(state.rules_version, job)):
+        raise Refusal(409, "upgrade_unfinished", f"{why}.")
+
+
 def names_earlier_jobs(job: JobFile) -> bool:
     return bool(job.after or job.resume) or any(
         place.startswith(EARLIER_JOB) for place in job.inputs.values()
@@ -117,6 +125,7 @@ async def draft(
 ) -> Draft:
     """`by_tenant` keeps an operator who reruns a tenant's job from lending it more rights."""
     team = team_for(gateway.state, caller, job.team)
+    require_rules(gateway.state, job)
     request_id = new_id(team, key)
     requests = _requests(await with_whole_ids(gateway, job, caller), team, gateway.bus.client.max_payload)
     ids = [f"{request_id}-{number}" for number in range(len(requests))] if job.sweep else [request_id]
@@ -174,6 +183,13 @@ async def _unlike_request(gateway: Gateway, request_id: str, team: str, ids: lis
             members = await gateway.view.members(request_id) if first.group else [first]
             return Draft(request_id, team, [job.id for job in members], [], {job.id: job for job in members})
     return None
+
+
+async def sent_before(gateway: Gateway, team: str, key: str) -> Submission | None:
+    """What the key has made already."""
+    await gateway.catch_up_if_stale()
+    earlier = await _unlike_request(gateway, new_id(team, key), team, [""])
+    return earlier.receipt(gateway.view, created=False) if earlier else None
 
 
 async def submit(gateway: Gateway, request: Draft, caller: Caller) -> Submission:

@@ -6,9 +6,9 @@ import sys
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from itertools import islice
-from typing import Literal
 
 from fabric_jobs.gateway.accounts import Account, Period, account_of
+from fabric_jobs.gateway.criteria import Criteria
 from fabric_jobs.gateway.ended import search
 from fabric_jobs.gateway.ended.filing import Filing
 from fabric_jobs.gateway.ended.search import Found
@@ -17,12 +17,11 @@ from fabric_jobs.gateway.errors import Refusal
 from fabric_jobs.gateway.live import LiveJobs, by_submission
 from fabric_jobs.gateway.prefixes import request_id
 from fabric_jobs.state import State
+from fabric_schemas.api.selection import PhaseFilter
 from fabric_schemas.events import Entry
 from fabric_schemas.events.jobs import Ended, Submitted
 from fabric_schemas.files.errors import printable
 from fabric_schemas.records import Job, Phase, Stage
-
-PhaseFilter = Phase | Literal["waiting", "live"]
 
 _WAITING = (Stage.CHECKING, Stage.QUEUED, Stage.NEEDS_MACHINES, Stage.HAS_ROOM)
 _BACKLOG = {Stage.CHECKING: Phase.SUBMITTED, Stage.QUEUED: Phase.QUEUED}
@@ -112,20 +111,28 @@ class View:
         sweep: str | None,
         before: int | None,
         limit: int,
+        criteria: Criteria | None = None,
     ) -> list[Job]:
         """Jobs submitted before the sequence `before`, newest first."""
-        before, in_phase = before or sys.maxsize, _phase_test(phase)
+        before, in_phase = before or sys.maxsize, phase_test(phase)
 
         def is_wanted(job: Found) -> bool:
             return job.sequence < before and team in (None, job.team) and in_phase(job)
 
         if sweep:
-            found = list(islice(filter(is_wanted, reversed(await self.members(sweep))), limit))
+            found = list(filter(is_wanted, reversed(await self.members(sweep))))
+            if criteria:
+                records = await search.records(self._filing.files, found)
+                found = [job for job in records if criteria.are_met(job)]
+            del found[limit:]
         else:
-            live = list(islice(filter(is_wanted, self._live_candidates(team, phase, before)), limit))
+            candidates = self._live_candidates(team, phase, before)
+            if criteria:
+                candidates = filter(criteria.are_met, candidates)
+            live = list(islice(filter(is_wanted, candidates), limit))
             if not (phase is None or (isinstance(phase, Phase) and phase.is_final)):
                 return live
-            found = await search.newest(self._filing, live, team, phase, before, limit)
+            found = await search.newest(self._filing, live, team, phase, before, limit, criteria)
         return await search.records(self._filing.files, found)
 
     def _live_candidates(self, team: str | None, phase: PhaseFilter | None, before: int) -> Iterable[Job]:
@@ -157,7 +164,7 @@ class View:
             await asyncio.sleep(0)
 
 
-def _phase_test(phase: PhaseFilter | None) -> Callable[[Found], bool]:
+def phase_test(phase: PhaseFilter | None) -> Callable[[Found], bool]:
     match phase:
         case None:
             return lambda _: True

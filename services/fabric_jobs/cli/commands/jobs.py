@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fabric_jobs.cli.options import AsJson, JobId, TeamFilter, When, zoned
+from fabric_jobs.cli.filters import any_given, with_filters
+from fabric_jobs.cli.options import AsJson, JobId, When, zoned
 
 if TYPE_CHECKING:
+    from fabric_jobs.client.filters import Filters
     from fabric_schemas.api.jobs import JobView
 
 _SHOWN = 50
@@ -15,7 +17,7 @@ _SHOWN = 50
 
 def register(app: typer.Typer) -> None:
     app.command()(status)
-    app.command("list")(list_jobs)
+    app.command("list")(with_filters(list_jobs))
     app.command()(why)
     app.command()(timeline)
 
@@ -40,15 +42,14 @@ def status(job: JobId, as_json: AsJson = False) -> None:
 
 
 def list_jobs(
-    team: TeamFilter = None,
-    phase: Annotated[str | None, typer.Option(help="A phase, or `waiting`, or `live`.")] = None,
-    sweep: Annotated[str | None, typer.Option(help="Only the jobs of this sweep.")] = None,
     limit: Annotated[
         int | None, typer.Option(min=0, help=f"0 for all. The default is {_SHOWN}, and with --json all.")
     ] = None,
     as_json: AsJson = False,
+    *,
+    filters: "Filters",
 ) -> None:
-    """List jobs, newest first."""
+    """List jobs, live and ended, newest first."""
     from itertools import islice
 
     from fabric_jobs.cli.output import note, print_json
@@ -56,7 +57,7 @@ def list_jobs(
 
     limit = (0 if as_json else _SHOWN) if limit is None else limit
     with Client() as client:
-        found = client.all_jobs(team=team, phase=phase and phase.lower(), sweep=sweep)
+        found = client.all_jobs(**filters)
         jobs = list(islice(found, limit or None))
         has_more = next(found, None) is not None
     if as_json:
@@ -64,7 +65,7 @@ def list_jobs(
     elif jobs:
         _print_jobs(jobs)
     else:
-        note("No such jobs." if team or phase or sweep else "No jobs yet. Try `fabctl run -- echo hello`.")
+        note("No such jobs." if any_given(filters) else "No jobs yet. Try `fabctl run -- echo hello`.")
     if has_more:
         note(f"These are the newest {limit}. `--limit 0` lists all.")
 
@@ -127,7 +128,7 @@ def _print_jobs(jobs: "list[JobView]") -> None:
     from fabric_jobs.cli.wording import phase_text
     from fabric_schemas.units import format_duration
 
-    now_ms = _now_ms()
+    now_ms, has_labels = _now_ms(), any(job.labels for job in jobs)
     rows = [
         (
             job.id,
@@ -136,11 +137,18 @@ def _print_jobs(jobs: "list[JobView]") -> None:
             f"{job.gpus:g}" if job.gpus else "",
             phase_text(job.phase),
             format_duration(now_ms - job.submitted),
-            "" if job.code == job.phase else job.message,
+            job.submitter,
+            *([_labels(job)] if has_labels else []),
+            "" if job.code == job.phase and not job.unpublished else job.message,
         )
         for job in jobs
     ]
-    print_table(("id", "name", "team", ">GPUs", "phase", ">age", "why"), rows)
+    columns = ("id", "name", "team", ">GPUs", "phase", ">age", "owner", *["labels"] * has_labels, "why")
+    print_table(columns, rows)
+
+
+def _labels(job: "JobView") -> str:
+    return ", ".join(f"{key}={value}" for key, value in job.labels.items())
 
 
 def _print_job(job: "JobView") -> None:
@@ -157,6 +165,7 @@ def _print_job(job: "JobView") -> None:
             ("id", job.id),
             ("name", job.name),
             ("team", job.team),
+            ("labels", _labels(job)),
             ("phase", phase_text(job.phase)),
             ("why", job.message),
             ("submitted", clock(job.submitted, now_ms, seconds=True) + by),

@@ -1,12 +1,13 @@
-"""New work: `check`, `submit`, `run` and `rerun`."""
+"""New work: `check`, `submit` and `run`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
+from fabric_jobs.cli.changes import given
 from fabric_jobs.cli.exits import CommandError, ExitCode
-from fabric_jobs.cli.options import AsJson, JobId
+from fabric_jobs.cli.options import AsJson
 
 if TYPE_CHECKING:
     from fabric_jobs.client import Client
@@ -19,6 +20,7 @@ File = Annotated[
 Wait = Annotated[bool, typer.Option("--wait", help="Follow it to its end, and exit as it did.")]
 Key = Annotated[str | None, typer.Option(help="However often this key is sent, it makes one job.")]
 Pairs = list[str] | None
+Labels = Annotated[Pairs, typer.Option("--label", "-l", metavar="KEY=VALUE", help="May be repeated.")]
 Env = Annotated[
     Pairs,
     typer.Option(
@@ -34,7 +36,6 @@ def register(app: typer.Typer) -> None:
     app.command()(check)
     app.command()(submit)
     app.command(context_settings={"allow_interspersed_args": False})(run)
-    app.command()(rerun)
 
 
 def check(
@@ -106,21 +107,7 @@ def submit(file: File, wait: Wait = False, key: Key = None, env: Env = None, as_
 
     job = _read(file, env)
     with Client() as client:
-        _see_off(client, _send(client, job, key), wait=wait, as_json=as_json)
-
-
-def rerun(
-    job: JobId,
-    resume: Annotated[bool, typer.Option("--resume", help="Start from its last checkpoint.")] = False,
-    wait: Wait = False,
-    key: Key = None,
-    as_json: AsJson = False,
-) -> None:
-    """Submit a job again, with the same source and image digest."""
-    from fabric_jobs.client import Client
-
-    with Client() as client:
-        _see_off(client, client.rerun(job, key=key, resume=resume), wait=wait, as_json=as_json)
+        see_off(client, _send(client, job, key), wait=wait, as_json=as_json)
 
 
 def run(
@@ -132,6 +119,7 @@ def run(
     image: Annotated[str | None, typer.Option(help="A container image.")] = None,
     team: Annotated[str | None, typer.Option(help="Needed if you have several.")] = None,
     name: Annotated[str | None, typer.Option(help="The default is the program's.")] = None,
+    label: Labels = None,
     timeout: Annotated[str | None, typer.Option(help="Such as 30m.")] = None,
     priority: Annotated[str | None, typer.Option(help="A priority class.")] = None,
     replicas: Annotated[int | None, typer.Option(help="More than 1 is a gang.")] = None,
@@ -166,16 +154,17 @@ def run(
     from fabric_jobs.client import Client
     from fabric_schemas.files.job import validate_job
 
-    request = _given(
+    request = given(
         command=command[0] if len(command) == 1 else command,
-        resources=_given(gpu=gpu, cpu=cpu, memory=memory, scratch=scratch),
+        resources=given(gpu=gpu, cpu=cpu, memory=memory, scratch=scratch),
         source=None if source == "none" else source,
-        env=_variables(env, expand),
-        params=_mapping("--param", param),
-        inputs=_mapping("--input", inputs),
-        **_given(image=image, team=team, name=name, timeout=timeout, priority=priority),
-        **_given(replicas=replicas, outputs=outputs, after=after),
-        **_given(setup=setup, workdir=workdir, resume=resume, keep_entrypoint=keep_entrypoint, expand=expand),
+        env=variables(env, expand),
+        labels=mapping("--label", label),
+        params=mapping("--param", param),
+        inputs=mapping("--input", inputs),
+        **given(image=image, team=team, name=name, timeout=timeout, priority=priority),
+        **given(replicas=replicas, outputs=outputs, after=after),
+        **given(setup=setup, workdir=workdir, resume=resume, keep_entrypoint=keep_entrypoint, expand=expand),
         topology={"one_per_node": one_per_node},
     )
     job = validate_job(request).anchored(Path.cwd())
@@ -183,31 +172,27 @@ def run(
     with Client() as client:
         submission = _send(client, job, None)
         if detach or as_json:
-            _see_off(client, submission, wait=not detach, as_json=as_json)
+            see_off(client, submission, wait=not detach, as_json=as_json)
         _attach(client, submission.id)
 
 
-def _given(**values: Any) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}
-
-
-def _mapping(option: str, pairs: Pairs) -> dict[str, str]:
-    mapping: dict[str, str] = {}
+def mapping(option: str, pairs: Pairs) -> dict[str, str]:
+    found: dict[str, str] = {}
     for name, equals, value in (pair.partition("=") for pair in pairs or ()):
-        if not equals or name in mapping:
+        if not equals or name in found:
             raise CommandError(f"{option} {name}: {'it is given twice' if equals else 'write NAME=VALUE'}")
-        mapping[name] = value
-    return mapping
+        found[name] = value
+    return found
 
 
-def _variables(pairs: Pairs, expand: bool) -> dict[str, str]:
+def variables(pairs: Pairs, expand: bool) -> dict[str, str]:
     import os
 
     if unset := next((name for name in pairs or () if "=" not in name and name not in os.environ), None):
         raise CommandError(f"--env {unset}: it is not set here. Export it, or write {unset}=VALUE")
     # A value that is passed through has been expanded already.
     own = {name: value.replace("$", "$$") if expand else value for name, value in os.environ.items()}
-    return _mapping("--env", [pair if "=" in pair else f"{pair}={own[pair]}" for pair in pairs or ()])
+    return mapping("--env", [pair if "=" in pair else f"{pair}={own[pair]}" for pair in pairs or ()])
 
 
 def _read(file: Path, env: Pairs) -> "JobFile":
@@ -227,7 +212,7 @@ def _read(file: Path, env: Pairs) -> "JobFile":
     except BadFile as error:
         refuse_if_foreign(data, str(file), error)
         raise
-    return validate_job(job.to_request() | {"env": job.env | _variables(env, job.expand)}) if env else job
+    return validate_job(job.to_request() | {"env": job.env | variables(env, job.expand)}) if env else job
 
 
 def _prepared(client: "Client", job: "JobFile") -> dict[str, Any]:
@@ -246,7 +231,7 @@ def _send(client: "Client", job: "JobFile", key: str | None) -> "Submission":
     return client.submit(_prepared(client, job), key=key, traceparent=os.environ.get("TRACEPARENT"))
 
 
-def _see_off(client: "Client", submission: "Submission", *, wait: bool, as_json: bool) -> NoReturn:
+def see_off(client: "Client", submission: "Submission", *, wait: bool, as_json: bool) -> NoReturn:
     from fabric_jobs.cli.following import await_verdict, finish, follow, look_up
     from fabric_jobs.cli.output import note
     from fabric_jobs.client import FabricError

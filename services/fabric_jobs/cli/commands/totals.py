@@ -18,6 +18,11 @@ class By(StrEnum):
     JOB = "job"
     DAY = "day"
     MONTH = "month"
+    USER = "user"
+    LABEL = "label"
+
+
+_COLUMNS = {By.TEAM: (), By.JOB: ("job", "name"), By.DAY: ("period",), By.MONTH: ("period",)}
 
 
 class TeamOrJob(StrEnum):
@@ -33,6 +38,9 @@ def register(app: typer.Typer) -> None:
 
 def usage(
     by: Annotated[By, typer.Option(case_sensitive=False, help="One row for each.")] = By.TEAM,
+    key: Annotated[
+        str | None, typer.Option(help="With --by label: only this label, such as project.")
+    ] = None,
     team: TeamFilter = None,
     since: Since = None,
     until: Until = None,
@@ -42,20 +50,20 @@ def usage(
     """Show GPU-seconds and cost. Waiting costs nothing."""
     from fabric_jobs.cli.output import print_json, print_table, write_bytes
     from fabric_jobs.client import Client
-    from fabric_schemas.api.accounts import UsageRow, to_csv
+    from fabric_schemas.api.accounts import usage_csv
 
     _one_format(as_csv, as_json)
     with Client() as client:
-        rows = client.usage(by=by.value, team=team, since=zoned(since), until=zoned(until))
+        rows = client.usage(by=by.value, key=key, team=team, since=zoned(since), until=zoned(until))
     if as_json:
         print_json(rows)
     elif as_csv:
-        write_bytes(to_csv(UsageRow, rows).encode())
+        write_bytes(usage_csv(rows, by.value).encode())
     else:
-        keys = {By.TEAM: ("team",), By.JOB: ("team", "job", "name")}.get(by, ("team", "period"))
+        keys = ("team", *_COLUMNS.get(by, (by.value,)))
         cells = [
             (
-                *(getattr(row, key) for key in keys),
+                *("(none)" if (cell := getattr(row, each)) is None else cell for each in keys),
                 f"{row.runs:,}",
                 f"{row.gpu_seconds:,.1f}",
                 f"{row.gpu_seconds / 3600:,.2f}",

@@ -2,6 +2,7 @@
 
     history/volumes/<name>/records.gz    the records of jobs that ended one after another
     history/volumes/<name>/accounts.gz   what each of them used and waited for
+    history/volumes/<name>/listings.gz   what a search goes by: their names, labels, owners and nodes
     history/indexes/<name>/<page>.gz     the ids of many volumes, sorted
     history/indexes/<name>/filter.gz     a Bloom filter of those ids
     history/indexes/<name>/contents.gz   where each page starts, and summaries of what the index covers

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Sequence
 
 from fabric_jobs.gateway.accounts import Account, Period
+from fabric_jobs.gateway.criteria import Criteria
 from fabric_jobs.gateway.ended import indexes, volumes
 from fabric_jobs.gateway.ended.files import Files
 from fabric_jobs.gateway.ended.filing import Filing
@@ -66,7 +67,13 @@ async def records(files: Files, found: Sequence[Found]) -> list[Job]:
 
 
 async def newest(
-    filing: Filing, live: Sequence[Job], team: str | None, outcome: Phase | None, before: int, limit: int
+    filing: Filing,
+    live: Sequence[Job],
+    team: str | None,
+    outcome: Phase | None,
+    before: int,
+    limit: int,
+    criteria: Criteria | None,
 ) -> list[Found]:
     """The last submitted before a sequence, among the ended jobs and `live`."""
     found: list[Found] = list(live)
@@ -82,18 +89,31 @@ async def newest(
 
     def queue(parts: Iterable[Summary]) -> None:
         for part in parts:
-            if part.has(team, outcome) and (sequence := part.newest_before(before)):
+            is_in_time = criteria is None or part.overlaps(criteria.submitted)
+            if is_in_time and part.has(team, outcome) and (sequence := part.newest_before(before)):
                 heapq.heappush(unopened, (-sequence, part.name, part.is_index))
 
-    consider(filing.unfiled)
+    consider(job for job in filing.unfiled if criteria is None or criteria.are_met(job))
     queue(filing.parts)
     while unopened and (len(found) < limit or -unopened[0][0] > found[-1].sequence):
         _, name, is_index = heapq.heappop(unopened)
         if is_index:
             queue((await indexes.read_contents(filing.files, name)).parts)
-        else:
+        elif criteria is None:
             consider((await volumes.read(filing.files, name)).rows)
+        else:
+            # Few jobs may meet them, so the next volumes are likely to be needed too.
+            names = [name]
+            while unopened and not unopened[0][2] and len(names) < _READ_AHEAD:
+                names.append(heapq.heappop(unopened)[1])
+            for rows in await asyncio.gather(*(_meeting(filing.files, each, criteria) for each in names)):
+                consider(rows)
     return found
+
+
+async def _meeting(files: Files, volume: str, criteria: Criteria) -> list[Row]:
+    met = filter(criteria.are_met, await volumes.read_listings(files, volume))
+    return [Row(job.id, job.team, job.phase, job.sequence, volume) for job in met]
 
 
 async def accounts(

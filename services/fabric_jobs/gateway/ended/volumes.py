@@ -8,8 +8,10 @@ from pydantic import TypeAdapter
 from pydantic_core import to_json
 
 from fabric_jobs.gateway.accounts import Account, account_of
+from fabric_jobs.gateway.criteria import Listing
 from fabric_jobs.gateway.ended.files import FORMAT, Files
 from fabric_jobs.state.facts import RECORD
+from fabric_jobs.storage import Missing
 from fabric_schemas.records import Job, Phase, Stage
 
 
@@ -31,6 +33,7 @@ class Volume(NamedTuple):
 
 ROWS = TypeAdapter(list[Row])
 _ACCOUNTS = TypeAdapter(list[Account])
+_LISTINGS = TypeAdapter(list[Listing])
 
 
 def dump_record(job: Job) -> bytes:
@@ -57,6 +60,7 @@ def write(files: Files, name: str, jobs: Sequence[Job]) -> list[Row]:
     rows = [Row(job.id, job.team, job.phase, job.sequence, name) for job in jobs]
     if not files.is_written(_accounts_key(name)):
         files.write(_records_key(name), [b"\n".join([to_json(rows), *map(dump_record, jobs)])])
+        files.write(_listings_key(name), [to_json([Listing.of(job) for job in jobs])])
         files.write(_accounts_key(name), [to_json([account_of(job, job.since_ms) for job in jobs])])
     return rows
 
@@ -69,6 +73,13 @@ async def read_accounts(files: Files, name: str) -> list[Account]:
     return await files.read(_accounts_key(name), _ACCOUNTS.validate_json, keep=False)
 
 
+async def read_listings(files: Files, name: str) -> list[Listing]:
+    try:
+        return await files.read(_listings_key(name), _LISTINGS.validate_json, keep=False)
+    except Missing:  # the records have it all, and only take longer
+        return [Listing.of(load_record(record)) for record in (await read(files, name)).records.values()]
+
+
 def _parse(content: bytes) -> Volume:
     first, *records = content.split(b"\n")
     rows = ROWS.validate_json(first)
@@ -77,6 +88,10 @@ def _parse(content: bytes) -> Volume:
 
 def _records_key(name: str) -> str:
     return f"history/volumes/{name}/records.gz"
+
+
+def _listings_key(name: str) -> str:
+    return f"history/volumes/{name}/listings.gz"
 
 
 def _accounts_key(name: str) -> str:

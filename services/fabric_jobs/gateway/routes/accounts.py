@@ -8,7 +8,7 @@ from fabric_jobs.gateway.accounts import Period, UsageSeries, UsageTotals, WaitT
 from fabric_jobs.gateway.deps import Anyone, Live, Team, When, read_moment
 from fabric_jobs.gateway.errors import Refusal
 from fabric_jobs.gateway.goodput import GoodputTotals
-from fabric_schemas.api.accounts import GoodputRow, TeamSeries, UsageKey, UsageRow, WaitRow, to_csv
+from fabric_schemas.api.accounts import GoodputRow, TeamSeries, UsageKey, UsageRow, WaitRow, to_csv, usage_csv
 from fabric_schemas.units import DAY_MS
 
 router = APIRouter(prefix="/v1", tags=["accounts"])
@@ -31,19 +31,24 @@ _OR_CSV: dict[int | str, dict[str, object]] = {200: {"content": {"text/csv": {}}
 
 @router.get("/usage", response_model=list[UsageRow], responses=_OR_CSV)
 async def usage(
-    gateway: Live, period: Asked, by: UsageKey = "team", team: Team = None, form: Format = "json"
+    gateway: Live,
+    period: Asked,
+    by: UsageKey = "team",
+    key: Annotated[str | None, Query(description="With `by=label`: only this label's values.")] = None,
+    team: Team = None,
+    form: Format = "json",
 ) -> list[UsageRow] | Response:
     """GPU-seconds and cost. A run that crosses an edge of the period counts for the part inside."""
-    totals = UsageTotals(period, by)
+    if key and by != "label":
+        raise Refusal(422, "invalid", "`key` names a label: give it with `by=label`.")
+    totals = UsageTotals(period, by, key.strip().lower() if key else None)
     if by == "team":
         for name in gateway.state.config.teams:
             if team in (None, name):
                 totals.include(name)
     async for account in gateway.view.accounts(period, team, gateway.now_ms(), only_if_run=True):
         totals.add(account)
-    return (
-        totals.rows() if form == "json" else Response(to_csv(UsageRow, totals.rows()), media_type="text/csv")
-    )
+    return totals.rows() if form == "json" else Response(usage_csv(totals.rows(), by), media_type="text/csv")
 
 
 @router.get("/usage/series")

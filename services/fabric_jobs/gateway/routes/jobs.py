@@ -8,8 +8,9 @@ from fabric_jobs.gateway import explaining
 from fabric_jobs.gateway.deps import Anyone, Limit, Live, NamedJob, Position, Team, Wait, When, read_moment
 from fabric_jobs.gateway.errors import answering_for
 from fabric_jobs.gateway.present import timeline_view
-from fabric_jobs.gateway.view import PhaseFilter
+from fabric_jobs.gateway.selecting import criteria_of
 from fabric_schemas.api.jobs import IntervalView, JobPage, JobView, Why
+from fabric_schemas.api.selection import JobFilter, PhaseFilter, Term
 
 router = APIRouter(prefix="/v1", tags=["jobs"])
 
@@ -21,12 +22,23 @@ async def jobs(
     team: Team = None,
     phase: PhaseFilter | None = None,
     sweep: str | None = None,
+    name: Annotated[Term | None, Query(description="In a pattern, `*` and `?` are wild.")] = None,
+    label: Annotated[tuple[Term, ...], Query(max_length=16, description="`KEY` or `KEY=PATTERN`.")] = (),
+    user: Annotated[Term | None, Query(description="Who submitted it.")] = None,
+    mine: bool = False,
+    node: Annotated[Term | None, Query(description="A pattern for a node of any of its runs.")] = None,
+    since: Annotated[Term | None, Query(description="Of its submission: RFC 3339, a date or an age.")] = None,
+    until: Term | None = None,
     cursor: Position = 0,
     limit: Limit = 100,
 ) -> JobPage:
     """A page of jobs, newest first. Jobs that arrive meanwhile shift no page."""
+    asked = JobFilter(name=name, label=label, user=user, mine=mine, node=node, since=since, until=until)
+    criteria = criteria_of(asked, gateway, caller)
     sweep = sweep and await gateway.find(sweep)
-    found = await gateway.view.newest(team=team, phase=phase, sweep=sweep, before=cursor, limit=limit + 1)
+    found = await gateway.view.newest(
+        team=team, phase=phase, sweep=sweep, before=cursor, limit=limit + 1, criteria=criteria
+    )
     page = found[:limit]
     return JobPage(
         items=tuple(gateway.show_among_others(job, caller) for job in page),
