@@ -122,6 +122,10 @@ def _client():
         if not name.startswith("_"):
             yield (path := f"Client.{name}")
             parameters = list(inspect.signature(endpoint._describe).parameters.values())[1:]
+            if parameters and parameters[-1].kind is inspect.Parameter.VAR_KEYWORD:
+                (keywords,) = get_args(parameters.pop().annotation)
+                yield from (f"{path} {keyword}" for keyword in keywords.__annotations__)
+                yield from (f"{path} ! {keyword}" for keyword in keywords.__required_keys__)
             for place, parameter in enumerate(parameters):
                 yield f"{path} {parameter.name}"
                 if parameter.kind is not parameter.KEYWORD_ONLY:
