@@ -19,6 +19,7 @@ from fabric_schemas.events.envelope import CONTENT_TYPE
 from fabric_schemas.events.jobs import Outcome
 from fabric_schemas.events.runs import Exited, Placed
 from fabric_schemas.files.job import JobFile
+from fabric_schemas.files.pipeline import PipelineFile
 from fabric_schemas.manifest import Manifest
 from fabric_schemas.model import ServiceName
 from fabric_schemas.reasons import REASONS, Reason
@@ -36,6 +37,7 @@ def documents() -> dict[str, Json]:
     """By file name."""
     return {
         "job.schema.json": _of(JobFile),
+        "pipeline.schema.json": _of(PipelineFile),
         "operator.schema.json": _of(Config),
         "manifest.schema.json": _of(Manifest),
         "events.schema.json": _events(),

@@ -212,7 +212,7 @@ def _withdraw(job: Job, event: jobs.Withdrawn, _: Entry) -> _Step:
 
 
 def _abandon(job: Job, event: jobs.Abandoned, _: Entry) -> _Step:
-    return _conclude(job, "failed", event.reason)
+    return _conclude(job, event.outcome, event.reason)
 
 
 def _cancel(job: Job, _: jobs.CancelRequested, entry: Entry) -> _Step | None:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, JsonValue
 
@@ -14,6 +14,8 @@ from fabric_schemas.units import DAY_MS
 NO_TIMEOUT_MS = 36_500 * DAY_MS
 """The timeout of work that has none. It stands for never, and no estimate may rest on it."""
 _ROLES_NAMED = 3
+
+Condition = Literal["success", "failure", "any"]
 
 
 class FixedSource(Model):
@@ -104,6 +106,10 @@ class JobSpec(Model):
     """Both are exit codes."""
     stuck_after_ms: Annotated[int | None, Since(2)] = None
     after: tuple[str, ...] = ()
+    when: Annotated[Condition | None, Since(2)] = None
+    """Judged once all of `after` have ended. Without it, the job fails as soon as one of them does."""
+    max_parallel: Annotated[int | None, Since(2)] = None
+    """How many jobs of its sweep may be admitted at a time."""
     resume: str | None = None
     """The job from whose kept checkpoint this one starts."""
 
@@ -116,6 +122,10 @@ class JobSpec(Model):
     def gpu_milli(self) -> int:
         """Over all replicas, without slices that are sized by memory or profile."""
         return sum(part.claim.gpu_milli * part.replicas for part in self.parts())
+
+    @property
+    def may_follow_failure(self) -> bool:
+        return self.when in ("failure", "any")
 
     @property
     def is_unlike(self) -> bool:

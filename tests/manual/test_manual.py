@@ -10,6 +10,7 @@ import pytest
 
 from fabric_schemas.files.config import read_config
 from fabric_schemas.files.job import read_job
+from fabric_schemas.files.pipeline import read_request
 from tests.support.up import Up
 
 ROOT = Path(__file__).parents[2]
@@ -45,6 +46,11 @@ def test_the_commands_work(shell, commands):
 @pytest.mark.parametrize("text", blocks("yaml job"))
 def test_the_job_files_can_be_read(text):
     assert read_job(text.encode()).command
+
+
+@pytest.mark.parametrize("text", blocks("yaml pipeline"))
+def test_the_pipelines_can_be_read(text):
+    assert read_request(text.encode()).steps
 
 
 @pytest.mark.parametrize("text", blocks("yaml operator"))

@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Container, Iterable
+from decimal import Decimal
 from typing import Literal
 
 from fabric_schemas.api import Moment
@@ -69,10 +70,12 @@ class TeamSeries(Model):
 
 def to_csv(kind: type[Model], rows: Iterable[Model], *, without: Container[str] = ()) -> str:
     columns = [name for name in kind.model_fields if name not in without]
+    return csv_of(columns, ([_rounded(getattr(row, name)) for name in columns] for row in rows))
+
+
+def csv_of(columns: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
     text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(columns)
-    writer.writerows([_cell(getattr(row, name)) for name in columns] for row in rows)
+    csv.writer(text).writerows(map(_inert, row) for row in (columns, *rows))
     return text.getvalue()
 
 
@@ -81,9 +84,11 @@ def usage_csv(rows: Iterable[UsageRow], by: UsageKey) -> str:
     return to_csv(UsageRow, rows, without={"user", "label"} - {by})
 
 
-def _cell(value: object) -> object:
-    if isinstance(value, float):
-        return f"{value:.6f}".rstrip("0").removesuffix(".")
+def _rounded(value: object) -> object:
+    return Decimal(f"{value:.6f}".rstrip("0").removesuffix(".")) if isinstance(value, float) else value
+
+
+def _inert(value: object) -> object:
     # A spreadsheet would run such text as a formula, and an apostrophe tells it not to.
     is_formula = isinstance(value, str) and (
         value.lstrip().startswith(tuple("=+-@")) or value[:1] in ("\t", "\r")

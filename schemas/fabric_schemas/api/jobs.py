@@ -17,13 +17,13 @@ class Submission(Model):
     """A request is in the log."""
 
     id: str
-    """Of the job, or of the sweep."""
+    """Of the job, the sweep or the pipeline."""
     phase: Phase
     team: str
     created: bool
     """False if the same key had been sent before. Nothing was recorded then."""
     jobs: tuple[str, ...] = ()
-    """The jobs of a sweep."""
+    """The jobs of a sweep or a pipeline, or those that a repair made."""
 
 
 class RunView(Model):
@@ -79,6 +79,10 @@ class JobView(Model):
     unpublished: int = 0
     """How many of the things that its last run left are missing from its results. A note names them."""
     labels: dict[str, str] = {}
+    metrics: dict[str, float] = {}
+    """The numbers in its `metrics.json`. Only for the job's own team."""
+    repaired_as: str | None = None
+    """The latest attempt that was made in its place. Not in lists."""
     spec: JobSpec | None = None
     """Only for the job's own team, and not in lists."""
 
@@ -89,12 +93,23 @@ class JobPage(Model):
     """The `cursor` of the next page. Null on the last."""
 
 
+class StepView(Model):
+    name: str
+    id: str
+    """Of its job, or of its sweep."""
+    phase: Phase
+    counts: dict[Phase, int]
+
+
 class SweepView(Model):
+    """A sweep or a pipeline, by the latest attempt of each of its jobs."""
+
     id: str
     team: str
     phase: Phase
     """That of its least advanced job. Once all have ended, `succeeded` only if each did."""
     counts: dict[Phase, int]
+    steps: tuple[StepView, ...] = ()
 
 
 class IntervalView(Model):

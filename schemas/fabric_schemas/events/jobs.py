@@ -1,13 +1,13 @@
 """Events in the life of a job, apart from its runs."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from fabric_schemas.claim import Slot
 from fabric_schemas.events.event import JobEvent, RunEvent
 from fabric_schemas.manifest import Skipped
-from fabric_schemas.model import Model
+from fabric_schemas.model import Model, Since, empty_mapping
 from fabric_schemas.problems import Problem
 from fabric_schemas.reasons import AnyReason
 from fabric_schemas.spec import JobSpec
@@ -103,11 +103,12 @@ class Withdrawn(RunEvent):
 
 
 class Abandoned(JobEvent):
-    """A waiting job will never start, so it fails."""
+    """A waiting job will never start."""
 
     kind = "job.abandoned"
     writers = ("preflight", "admission", "provisioner")
     reason: AnyReason
+    outcome: Annotated[Literal["failed", "cancelled"], Since(2)] = "failed"
 
 
 class CancelRequested(JobEvent):
@@ -160,6 +161,9 @@ class Published(JobEvent):
     """How many of the things that the last run left could not be published."""
     skipped: tuple[Skipped, ...] = ()
     """The first few. The manifest has all."""
+    metrics: dict[str, float] = empty_mapping()
+    """The numbers in its `metrics.json`."""
+    metrics_problem: str | None = None
     checkpoint: KeptCheckpoint | None = None
 
 

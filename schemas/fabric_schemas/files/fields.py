@@ -130,7 +130,7 @@ TeamName = Annotated[
     Word,
     matching(TEAM_NAME.pattern, "a team's name (up to 63 letters, digits, '-' and '_')", str.lower),
 ]
-JobId = Annotated[Word, matching(r"[a-z0-9][a-z0-9-]{0,62}", "a job's id", str.lower)]
+JobId = Annotated[Word, matching(r"[a-z0-9][a-z0-9_-]{0,62}", "a job's id", str.lower)]
 Identifier = Annotated[
     Word, matching(r"\w[\w.-]{0,62}", "a name (up to 63 letters, digits, '_', '-' and '.')")
 ]

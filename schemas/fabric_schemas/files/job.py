@@ -4,7 +4,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -19,11 +19,13 @@ from fabric_schemas.files.validation import validate
 from fabric_schemas.labels import LabelMap
 from fabric_schemas.model import Since, empty_mapping
 from fabric_schemas.pod import PodRequest
+from fabric_schemas.spec import Condition
 from fabric_schemas.units import KIB, MIB, Duration, Timestamp, format_bytes
 
 MAX_REPLICAS = 4096
 MAX_RETRIES = 100
 MAX_SWEEP_JOBS = 1000
+MAX_EARLIER_JOBS = 4096
 MAX_STRING_BYTES = 128 * KIB - 1
 """Linux starts no process with a longer argument, or NAME=value."""
 MAX_STRINGS_BYTES = 1920 * KIB
@@ -36,7 +38,7 @@ EARLIER_JOB = "job:"
 _TOO_LARGE_FIX = "put its data in a file of the source, or in an input"
 
 # What users of Slurm, Kubernetes, Docker and SkyPilot write, folded, and the key that means it here.
-_HINTS = {
+HINTS = {
     **dict.fromkeys(("cmd", "run", "script", "entrypoint", "args"), "command"),
     **dict.fromkeys(("gpus", "gres", "accelerators", "nvidia.com/gpu"), "resources.gpu"),
     **dict.fromkeys(("cpus", "cores", "cpuspertask"), "resources.cpu"),
@@ -54,6 +56,13 @@ _HINTS = {
     "environment": "env",
     "parameters": "params",
     "array": "sweep",
+    **dict.fromkeys(("concurrency", "maxconcurrency", "throttle"), "max_parallel"),
+}
+# Slurm's and GitLab's words for `when`.
+_CONDITIONS = {
+    **dict.fromkeys(("afterok", "on_success", "succeeded"), "success"),
+    **dict.fromkeys(("afternotok", "on_failure", "failed"), "failure"),
+    **dict.fromkeys(("afterany", "always"), "any"),
 }
 
 
@@ -117,9 +126,23 @@ def _not_reserved(name: str) -> str:
 def _earlier_job(location: str) -> str:
     if location.startswith(EARLIER_JOB):
         job, *steps = location.removeprefix(EARLIER_JOB).removesuffix("/").split("/")
-        if not re.fullmatch("[a-z0-9-]+", job) or any(step in ("", ".", "..") for step in steps):
+        if not re.fullmatch("[a-z0-9_-]+", job) or any(step in ("", ".", "..") for step in steps):
             raise ValueError("expected job:ID, or job:ID/path for a part of that job's outputs")
     return location
+
+
+def _condition(value: Any) -> Any:
+    return _CONDITIONS.get(word := value.strip().lower(), word) if isinstance(value, str) else value
+
+
+def _named_jobs(after: Iterable[str], inputs: Mapping[str, str]) -> list[str]:
+    places = (place.removeprefix(EARLIER_JOB) for place in inputs.values() if place.startswith(EARLIER_JOB))
+    return list(dict.fromkeys([*after, *(place.partition("/")[0] for place in places)]))
+
+
+def earlier_jobs_in(request: Mapping[str, Any]) -> list[str]:
+    """`JobFile.earlier`, for a request that the gateway has put in its full form."""
+    return _named_jobs(request.get("after", ()), request.get("inputs", {}))
 
 
 def _source_shorthand(value: Any) -> Any:
@@ -212,6 +235,8 @@ class JobFile(Section):
     """Each reaches the run as FABRIC_PARAM_<NAME>."""
     sweep: Annotated[dict[fields.ParamName, _Values], AfterValidator(_distinct_variables)] = empty_mapping()
     """Values to try for each parameter. One job is made for each combination."""
+    max_parallel: Annotated[Annotated[Count, Field(ge=1)] | None, Since(2)] = None
+    """How many of the sweep's jobs may run at a time."""
     env: Annotated[
         dict[Annotated[fields.VariableName, AfterValidator(_not_reserved)], Text],
         BeforeValidator(_environment),
@@ -248,8 +273,12 @@ class JobFile(Section):
     """A path, a bucket's URL or `job:ID`. Each appears under its name in FABRIC_INPUT_DIR."""
     outputs: fields.Location | None = None
     """Each job gets a folder here, named by its id."""
-    after: Annotated[tuple[fields.JobId, ...], BeforeValidator(listed), Field(max_length=256)] = ()
-    """Start only when these jobs have succeeded."""
+    after: Annotated[
+        tuple[fields.JobId, ...], BeforeValidator(listed), Field(max_length=MAX_EARLIER_JOBS)
+    ] = ()
+    """Start only when these jobs, sweeps or pipelines have succeeded, or ended as `when` says."""
+    when: Annotated[Condition | None, BeforeValidator(_condition), Since(2)] = None
+    """Once all of `after` have ended: start if each succeeded, if one did not, or in any case."""
     resume: fields.JobId | None = None
     """Start from the checkpoint that was kept of this job."""
 
@@ -275,6 +304,28 @@ class JobFile(Section):
         """Its replicas, of every role."""
         return sum(role.replicas for role in self.roles.values()) or self.replicas
 
+    @property
+    def sweep_size(self) -> int:
+        """How many jobs it makes."""
+        return math.prod(map(len, self.sweep.values()))
+
+    @property
+    def earlier(self) -> list[str]:
+        """The jobs that it comes after, by `after` or by an input."""
+        return _named_jobs(self.after, self.inputs)
+
+    def following(self, meant: Mapping[str, Sequence[str]]) -> Self:
+        """With those names replaced by the jobs that each stands for. An input takes the first."""
+
+        def renamed(place: str) -> str:
+            name, slash, rest = place.removeprefix(EARLIER_JOB).partition("/")
+            is_meant = place.startswith(EARLIER_JOB) and name in meant
+            return f"{EARLIER_JOB}{meant[name][0]}{slash}{rest}" if is_meant else place
+
+        after = dict.fromkeys(job for name in self.after for job in meant.get(name, (name,)))
+        inputs = {name: renamed(place) for name, place in self.inputs.items()}
+        return self.model_copy(update={"after": tuple(after), "inputs": inputs})
+
     @model_validator(mode="after")
     def _roles_alone(self) -> Self:
         if self.roles and (self.replicas > 1 or self.resources != Resources()):
@@ -287,7 +338,7 @@ class JobFile(Section):
     def _sweep_within_limits(self) -> Self:
         if self.sweep:
             _refuse_clashes([*self.params, *self.sweep])
-            if (count := math.prod(map(len, self.sweep.values()))) > MAX_SWEEP_JOBS:
+            if (count := self.sweep_size) > MAX_SWEEP_JOBS:
                 shown = f"{count:,}" if count < 10**12 else "too many"
                 raise ValueError(f"`sweep` makes {shown} jobs, and the limit is {MAX_SWEEP_JOBS:,}")
         return self
@@ -307,8 +358,9 @@ class JobFile(Section):
         sizes |= {f"variable {name}": _bytes(f"{name}={value}") for name, value in self.env.items()}
         sizes |= {f"word {n} of `command`": _bytes(word) for n, word in enumerate(self.command, 1)}
         sizes |= {f"word {n} of `setup`": _bytes(word) for n, word in enumerate(self.setup or (), 1)}
-        largest, fix = max(sizes, key=sizes.__getitem__), "put it in a file of the source, or in an input"
-        if sizes[largest] > MAX_STRING_BYTES:
+        largest = max(sizes, key=sizes.__getitem__, default="")
+        fix = "put it in a file of the source, or in an input"
+        if sizes.get(largest, 0) > MAX_STRING_BYTES:
             size = f"{sizes[largest]:,} bytes, and a process can be given {MAX_STRING_BYTES:,} in one piece"
             raise ValueError(f"{largest} is {size}: {fix}")
         if sum(sizes.values()) > MAX_STRINGS_BYTES:
@@ -346,22 +398,22 @@ def _bytes(text: str) -> int:
 
 def read_job(data: bytes, filename: str | None = None) -> JobFile:
     """Read a job file, or raise BadFile with the line of every problem."""
-    return _validated(load_yaml(data, filename))
+    return job_in(load_yaml(data, filename))
 
 
 def validate_job(request: object) -> JobFile:
     """Check a job that came as JSON, or raise BadFile."""
-    return _validated(Document(request))
+    return job_in(Document(request))
 
 
-def _validated(document: Document) -> JobFile:
+def job_in(document: Document) -> JobFile:
     try:
         # Nearly every request is well formed, and then its keys need no second look.
         job = JobFile.model_validate(document.value)
     except ValidationError:
         # To mend the other problems of a job that is too large would be wasted work.
         _check_bytes(document, json.dumps(document.value, ensure_ascii=False, skipkeys=True, default=str))
-        job = validate(JobFile, document, _HINTS)
+        job = validate(JobFile, document, HINTS)
     try:
         text = job.model_dump_json(exclude_unset=True)
     except ValueError:

@@ -12,6 +12,7 @@ from fabric_schemas.reasons import (
     preflight,
     provisioner,
     publisher,
+    sweeps,
 )
 from fabric_schemas.reasons.base import REASONS, AnyReason, Reason
 
@@ -29,6 +30,8 @@ _ALL: tuple[type[Reason], ...] = (
     admission.TeamRemoved,
     admission.AwaitingJobs,
     admission.DependencyFailed,
+    sweeps.NotNeeded,
+    sweeps.SweepAtLimit,
     admission.WaitedTooLong,
     admission.CannotClear,
     admission.Preempting,

@@ -177,10 +177,15 @@ class AwaitingJobs(Reason):
     layer = "admission"
     jobs: tuple[str, ...]
     others: int = 0
+    any_end: bool = False
+
+    @property
+    def awaited(self) -> str:
+        return listing(self.jobs, self.others)
 
     @property
     def message(self) -> str:
-        return f"waiting for {listing(self.jobs, self.others)} to succeed"
+        return f"waiting for {self.awaited} to {'end' if self.any_end else 'succeed'}"
 
 
 class DependencyFailed(Reason):

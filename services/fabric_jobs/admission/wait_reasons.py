@@ -5,22 +5,23 @@ from zlib import crc32
 
 from fabric_jobs.policy.context import SchedulingContext
 from fabric_jobs.policy.estimates import HOPELESS, Forecast
-from fabric_jobs.policy.explanation import Explainer, awaiting
+from fabric_jobs.policy.explanation import Explainer
 from fabric_jobs.policy.lanes import Ticket
 from fabric_jobs.policy.queue import gives_up_ms
+from fabric_jobs.state.precedence import never_starts
 from fabric_schemas.events import JobEvent
 from fabric_schemas.events.jobs import Abandoned, Noted, Waiting
 from fabric_schemas.reasons import Reason
 from fabric_schemas.reasons.admission import (
     CannotClear,
     DeadlineAtRisk,
-    DependencyFailed,
     Preempting,
     WaitedTooLong,
 )
 from fabric_schemas.reasons.lifecycle import Requeued
 from fabric_schemas.reasons.placement import NodesUnavailable, NoRoom
 from fabric_schemas.reasons.provisioner import PoolAtMaximum
+from fabric_schemas.reasons.sweeps import NotNeeded
 from fabric_schemas.records import Job, Stage
 
 _JOBS_TO_A_STRIDE = 128
@@ -55,33 +56,28 @@ class WaitReasons:
         context = self._context
         if job.stage not in (Stage.QUEUED, Stage.NEEDS_MACHINES):
             return
-        earlier = context.queue.unfinished_before(job)
-        if failure := self._failure(job, earlier):
-            yield Abandoned(job=job.id, reason=failure)
+        if end := never_starts(context.state, job) or self._waited_too_long(job):
+            yield Abandoned(
+                job=job.id, reason=end, outcome="cancelled" if type(end) is NotNeeded else "failed"
+            )
             return
-        reason = self._reason(job, earlier)
+        reason = self._reason(job)
         if reason and _is_news(job, reason):
             yield Waiting(job=job.id, reason=reason)
 
-    def _reason(self, job: Job, earlier: list[str]) -> Reason | None:
+    def _reason(self, job: Job) -> Reason | None:
         if job.stage is not Stage.QUEUED or job.hold:
             return None
-        if earlier:
-            return awaiting(earlier)
+        if others := self._context.queue.waits_on_others(job):
+            return others
         ticket = self._context.queue.tickets.get(job.id)
         return self._explainer.obstacle(ticket) if ticket else None
 
-    def _failure(self, job: Job, earlier: list[str]) -> Reason | None:
-        state = self._context.state
-        for each in earlier:
-            if (outcome := state.outcome(each)) or each not in state.jobs:
-                return DependencyFailed(job=each, outcome=outcome or "unknown")
+    def _waited_too_long(self, job: Job) -> Reason | None:
         limit_ms = gives_up_ms(job)
         if limit_ms is None or self._context.now_ms < limit_ms:
             return None
-        return WaitedTooLong(
-            max_wait_ms=limit_ms - job.submitted_ms, cause=job.reason or self._reason(job, earlier)
-        )
+        return WaitedTooLong(max_wait_ms=limit_ms - job.submitted_ms, cause=job.reason or self._reason(job))
 
 
 def estimates_for(

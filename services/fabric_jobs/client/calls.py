@@ -27,6 +27,12 @@ class Call(Generic[T]):
     """How long the gateway may rightly take, on top of the client's timeout."""
     until: Callable[[T], bool] | None = None
     """Ask again until this holds of the answer."""
+    then: "Callable[[T], Call[T] | None] | None" = None
+    """Or make the call that this gives, until it gives none."""
+    if_refused: "Mapping[str, Call[Any]]" = field(default_factory=dict)
+    """By a refusal's code, the call to make instead."""
+    prepare: Callable[[Any], Mapping[str, Any]] | None = None
+    """Makes the body with a blocking client, which an async one lends in a thread."""
 
     @property
     def may_repeat(self) -> bool:
@@ -34,6 +40,16 @@ class Call(Generic[T]):
 
     def again(self, **query: Any) -> Self:
         return replace(self, query={**self.query, **query})
+
+    def after(self, answer: T) -> "Call[T] | None":
+        if self.until:
+            return None if self.until(answer) else self
+        return self.then(answer) if self.then else None
+
+    def instead(self, error: RefusedError) -> "Call[T]":
+        if error.code not in self.if_refused:
+            raise error
+        return self.if_refused[error.code]
 
     def request(self, http: httpx.Client | httpx.AsyncClient) -> httpx.Request:
         is_json = not isinstance(self.body, bytes | None)

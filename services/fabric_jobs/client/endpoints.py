@@ -1,15 +1,19 @@
 """Every call of the API, described once for both clients."""
 
+import os
 import uuid
-from collections.abc import Iterable, Mapping
-from typing import Any, Literal, Unpack
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal, TypeVar, Unpack
 from urllib.parse import quote
 
 from fabric_jobs.client.calls import Call, Feed
 from fabric_jobs.client.discovery import Address
 from fabric_jobs.client.filters import Criteria, Filters, as_query
 from fabric_jobs.client.shell import with_shell
-from fabric_jobs.client.transport import Async, Blocking, Endpoint, FeedEndpoint
+from fabric_jobs.client.transport import Async, Blocking, Endpoint, FeedEndpoint, FileEndpoint
+from fabric_jobs.client.waiting import until_ended
 from fabric_schemas.api.access import Caller
 from fabric_schemas.api.accounts import GoodputRow, UsageKey, UsageRow, WaitRow
 from fabric_schemas.api.capacity import CapacityView
@@ -31,11 +35,14 @@ from fabric_schemas.api.jobs import (
 )
 from fabric_schemas.api.policy import PolicyView
 from fabric_schemas.api.selection import BulkAction, BulkResult
+from fabric_schemas.api.sweeps import SweepTable
 from fabric_schemas.api.traces import RebuiltTrace
 from fabric_schemas.api.web import Ticket
 from fabric_schemas.manifest import Manifest
 
 Json = Mapping[str, Any]
+JobOrFile = Json | str | os.PathLike[str]
+_T = TypeVar("_T")
 
 # Well under the idle timeout of common proxies.
 _POLL_S = 20
@@ -65,17 +72,31 @@ class Api:
 
     @Endpoint
     def submit(
-        self, job: Json, *, key: str | None = None, traceparent: str | None = None
+        self, job: JobOrFile, *, key: str | None = None, traceparent: str | None = None
     ) -> Call[Submission]:
-        """Submit a job or a sweep, in the form of a job file. The same `key` never makes a second one."""
-        body = with_shell(job, self.address)
-        return Call("POST", "/v1/jobs", Submission, body=body, headers=_new_work(key, traceparent))
+        """Submit a job file, by its path or as a dict. The same `key` never makes a second job.
+
+        A source that is a folder here is uploaded.
+        """
+        return self._with_job(Call("POST", "/v1/jobs", Submission, headers=_new_work(key, traceparent)), job)
 
     @Endpoint
-    def check(self, job: Json, *, manifests: bool = False) -> Call[CheckResult]:
+    def check(self, job: JobOrFile, *, manifests: bool = False) -> Call[CheckResult]:
         """Run preflight, and record nothing. With `manifests`, get its Kubernetes objects too."""
-        query, body = {"manifests": manifests or None}, with_shell(job, self.address)
-        return Call("POST", "/v1/checks", CheckResult, query, body, takes_s=_SLOW_S)
+        query = {"manifests": manifests or None}
+        return self._with_job(Call("POST", "/v1/checks", CheckResult, query, takes_s=_SLOW_S), job)
+
+    def _with_job(self, call: Call[_T], job: JobOrFile) -> Call[_T]:
+        def prepare(client: Blocking) -> Json:
+            from fabric_jobs.client.sources import request_for  # slow to import
+
+            return with_shell(request_for(client, job), self.address)
+
+        if isinstance(job, str | os.PathLike) or (
+            isinstance(job, Mapping) and job.keys() & {"source", "steps"}
+        ):
+            return replace(call, prepare=prepare)
+        return replace(call, body=with_shell(job, self.address))
 
     @Endpoint
     def upload_source(self, archive: bytes, *, team: str | None = None) -> Call[StoredSource]:
@@ -88,10 +109,9 @@ class Api:
         return Call("GET", _job(job), JobView, {"seen": seen, "wait": wait_s or None}, takes_s=wait_s)
 
     @Endpoint
-    def wait(self, job: str) -> Call[JobView]:
-        """Wait until a job has ended."""
-        query = {"wait": _POLL_S}
-        return Call("GET", _job(job), JobView, query, takes_s=_POLL_S, until=lambda view: view.phase.is_final)
+    def wait(self, job: str, *, timeout_s: float | None = None) -> Call[JobView]:
+        """Wait until a job has ended, or raise TimeoutError. A sweep's id gives a `SweepView`."""
+        return until_ended(_step(job), _POLL_S, timeout_s)
 
     @Endpoint
     def jobs(
@@ -182,8 +202,34 @@ class Api:
 
     @Endpoint
     def manifest(self, job: str) -> Call[Manifest]:
-        """The list of a job's results. `fabric_jobs.client.results.download` fetches them."""
+        """The list of a job's results."""
         return Call("GET", _job(job, "/manifest"), Manifest)
+
+    @FileEndpoint
+    def read(self, job: str, path: str) -> Callable[[Blocking], bytes]:
+        """One file of a job's results, verified. `path` starts at what was its FABRIC_OUTPUT_DIR."""
+        from fabric_jobs.client import results  # slow to import
+
+        return lambda client: results.read(
+            client, client.send(Call("GET", _job(job, "/manifest"), Manifest)), path
+        )
+
+    @FileEndpoint
+    def download(
+        self, job: str, folder: str | os.PathLike[str], *, overwrite: bool = False
+    ) -> Callable[[Blocking], Path]:
+        """Fetch all of a job's results into a folder, verified. A second call fetches what is missing."""
+        from fabric_jobs.client import results
+
+        def fetch(client: Blocking) -> Path:
+            manifest, place = (
+                client.send(Call("GET", _job(job, "/manifest"), Manifest)),
+                Path(folder).expanduser().absolute(),
+            )
+            results.download(client, manifest, place, overwrite=overwrite)
+            return place
+
+        return fetch
 
     @Endpoint
     def cancel(self, job: str) -> Call[JobView]:
@@ -219,6 +265,18 @@ class Api:
         """
         query = {"resume": resume or None}
         return Call("POST", _job(job, "/rerun"), Submission, query, changes or None, _new_work(key))
+
+    @Endpoint
+    def repair(self, job: str, *, resume: bool = False, changes: Json | None = None) -> Call[Submission]:
+        """Run again what failed of a job, a sweep or a pipeline, and all that came after it."""
+        query = {"resume": resume or None}
+        return Call("POST", _job(job, "/repair"), Submission, query, changes or None, takes_s=_SLOW_S)
+
+    @Endpoint
+    def table(self, sweep: str, *, sort: str | None = None, descending: bool = False) -> Call[SweepTable]:
+        """The parameters of each job of a sweep, and the numbers in its `metrics.json`."""
+        query = {"sort": sort, "descending": descending or None}
+        return Call("GET", f"/v1/sweeps/{_step(sweep)}/table", SweepTable, query)
 
     @Endpoint
     def sweep(self, sweep: str, *, wait_s: float = 0) -> Call[SweepView]:
@@ -270,6 +328,11 @@ class Api:
     @Endpoint
     def capacity(self) -> Call[CapacityView]:
         return Call("GET", "/v1/capacity", CapacityView)
+
+    @Endpoint
+    def resume_purchases(self, pool: str) -> Call[CapacityView]:
+        """Buy again the types of machine that a pool has stopped buying."""
+        return Call("POST", f"/v1/pools/{_step(pool)}/resume", CapacityView)
 
     @Endpoint
     def config(self) -> Call[ConfigView]:

@@ -6,16 +6,17 @@ from pathlib import Path
 from urllib.parse import quote
 
 from fabric_jobs.client.calls import Call
-from fabric_jobs.client.endpoints import Client
+from fabric_jobs.client.transport import Blocking
 from fabric_jobs.storage import Refused, trees
 from fabric_jobs.storage.folder import Folder
 from fabric_jobs.storage.parallel import transfer_each
 from fabric_jobs.storage.store import digest_of, verified
+from fabric_schemas.files.errors import closest
 from fabric_schemas.manifest import MANIFEST_NAME, File, Manifest
 
 
 def download(
-    client: Client,
+    client: Blocking,
     manifest: Manifest,
     folder: Path,
     *,
@@ -33,8 +34,7 @@ def download(
             raise Refused(destination.url(path), "is there already, with other content")
 
     def received(file: File) -> Iterator[bytes]:
-        name = quote(file.path) if "\n" not in file.path else trees.escaped_key(file.path)
-        for chunk in client.stream(Call("GET", f"/v1/jobs/{manifest.job}/files/{name}", bytes)):
+        for chunk in _chunks(client, manifest, file):
             progress(len(chunk))
             yield chunk
 
@@ -60,6 +60,21 @@ def download(
     transfer_each(manifest.everything, lambda file: file.size_bytes, fetch)
     trees.finish(folder, manifest.everything, folders)
     destination.write(MANIFEST_NAME, listing)
+
+
+def read(client: Blocking, manifest: Manifest, path: str) -> bytes:
+    """`path` is within `outputs/`, or as the manifest has it. Raises FileNotFoundError or `Corrupt`."""
+    files = {file.path: file for file in manifest.everything}
+    if (file := files.get(f"outputs/{path}") or files.get(path)) is None:
+        meant = closest(path, [each.removeprefix("outputs/") for each in files])
+        fix = f"Did you mean '{meant}'?" if meant else "Its manifest lists its files."
+        raise FileNotFoundError(f"The results of {manifest.job} have no file '{path}'. {fix}")
+    return b"".join(verified(_chunks(client, manifest, file), trees.digest(file), file.path))
+
+
+def _chunks(client: Blocking, manifest: Manifest, file: File) -> Iterator[bytes]:
+    name = quote(file.path) if "\n" not in file.path else trees.escaped_key(file.path)
+    return client.stream(Call("GET", f"/v1/jobs/{manifest.job}/files/{name}", bytes))
 
 
 def _is_in_the_way(place: Path, link_text: str) -> bool:

@@ -8,6 +8,7 @@ import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
@@ -88,10 +89,20 @@ class Blocking(_Connection):
         return httpx.Client(**self._options)
 
     def send(self, call: Call[T]) -> T:
-        answer = self._send_with_retries(call)
-        while call.until and not call.until(answer):
-            answer = self._send_with_retries(call)
-        return answer
+        if call.prepare:
+            call = replace(call, body=call.prepare(self))
+        while True:
+            try:
+                answer = self._send_with_retries(call)
+            except RefusedError as error:
+                call = call.instead(error)
+                continue
+            if (following := call.after(answer)) is None:
+                return answer
+            call = following
+
+    def carry_out(self, procedure: "Callable[[Blocking], T]") -> T:
+        return procedure(self)
 
     def follow(self, feed: Feed[T]) -> Iterator[T]:
         call: Call[Any] | None = feed.first
@@ -139,10 +150,24 @@ class Async(_Connection):
         return httpx.AsyncClient(**self._options)
 
     async def send(self, call: Call[T]) -> T:
-        answer = await self._send_with_retries(call)
-        while call.until and not call.until(answer):
-            answer = await self._send_with_retries(call)
-        return answer
+        if call.prepare:
+            call = replace(call, body=await self.carry_out(call.prepare))
+        while True:
+            try:
+                answer = await self._send_with_retries(call)
+            except RefusedError as error:
+                call = call.instead(error)
+                continue
+            if (following := call.after(answer)) is None:
+                return answer
+            call = following
+
+    async def carry_out(self, procedure: Callable[[Blocking], T]) -> T:
+        """Work on files blocks, so it gets a thread and a blocking client."""
+        twin = Blocking(self.address.url, self.address.token, retries=self._retries)
+        twin.address, twin._options = self.address, self._options
+        with twin:
+            return await asyncio.to_thread(procedure, twin)
 
     async def follow(self, feed: Feed[T]) -> AsyncIterator[T]:
         call: Call[Any] | None = feed.first
@@ -198,6 +223,20 @@ class FeedEndpoint(Generic[P, T]):
     def __get__(self, client: Async, owner: object) -> Callable[P, AsyncIterator[T]]: ...
     def __get__(self, client: Any, owner: object) -> Any:
         return _bind(self._describe, client, "follow")
+
+
+class FileEndpoint(Generic[P, T]):
+    """The same for a procedure that makes several calls and works on files."""
+
+    def __init__(self, describe: Callable[Concatenate[Any, P], Callable[[Blocking], T]]) -> None:
+        self._describe = describe
+
+    @overload
+    def __get__(self, client: Blocking, owner: object) -> Callable[P, T]: ...
+    @overload
+    def __get__(self, client: Async, owner: object) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    def __get__(self, client: Any, owner: object) -> Any:
+        return _bind(self._describe, client, "carry_out")
 
 
 def _bind(describe: Callable[..., Any], client: Any, carrier: str) -> Callable[..., Any]:

@@ -14,8 +14,9 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from fabric_jobs.gateway.core import Gateway
+from fabric_jobs.gateway.earlier_jobs import names_earlier_jobs
 from fabric_jobs.gateway.errors import Refusal, as_refusal
-from fabric_jobs.gateway.submitting import Draft, draft, names_earlier_jobs, new_id
+from fabric_jobs.gateway.submitting import Draft, draft, new_id
 from fabric_jobs.runtime.bus import EventTooLarge, LogFull
 from fabric_schemas import subjects
 from fabric_schemas.api.access import Caller
@@ -23,7 +24,8 @@ from fabric_schemas.api.errors import MEDIA_TYPE
 from fabric_schemas.files.documents import load_json
 from fabric_schemas.files.errors import printable
 from fabric_schemas.files.fields import TEAM_NAME
-from fabric_schemas.files.job import JobFile, validate_job
+from fabric_schemas.files.job import JobFile
+from fabric_schemas.files.pipeline import Pipeline, validate_request
 
 REQUEST_TYPE = "fabric.job.requested.v1"
 
@@ -104,7 +106,7 @@ class _Intake:
             for _ in batch:
                 self._ready.task_done()
 
-    async def _enqueue(self, message: Msg, event: dict[str, Any], job: JobFile, key: str) -> None:
+    async def _enqueue(self, message: Msg, event: dict[str, Any], job: JobFile | Pipeline, key: str) -> None:
         caller = _caller(printable(event["source"], 200), str(job.team))
         traceparent = str(event.get("traceparent") or (message.headers or {}).get("traceparent"))
         try:
@@ -128,7 +130,7 @@ class _Intake:
                 )
             return
         self._newest = max([self._newest, *sequences])
-        if any(event.group for event in events):
+        if any(request.draft.jobs != [request.draft.id] for request in requests):
             await self._gateway.catch_up()  # or a single job with the same key would pass for new
         places = iter(sequences)
         for request in requests:
@@ -158,13 +160,13 @@ def _caller(source: str, team: str) -> Caller:
     return Caller(name=f"nats:{source}", submits_to=(team,), reads=(team,))
 
 
-def _read(message: Msg) -> tuple[dict[str, Any], JobFile]:
+def _read(message: Msg) -> tuple[dict[str, Any], JobFile | Pipeline]:
     team = message.subject.rpartition(".")[2].lower()
     if not TEAM_NAME.fullmatch(team):
         raise _unreadable(f"'{printable(team)}' is not a team's name. Publish to fabric.requests.<team>.")
     event = _cloudevent(message)
     # NATS vouches for the subject, and for nothing in the payload.
-    return event, validate_job(event["data"] | {"team": team})
+    return event, validate_request(event["data"] | {"team": team})
 
 
 def _cloudevent(message: Msg) -> dict[str, Any]:

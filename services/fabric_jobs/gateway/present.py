@@ -66,7 +66,8 @@ def notes_of(job: Job, caller: Caller) -> tuple[str, ...]:
     # A hold is the reason for a queued job's wait, but it may come while preflight is still at work.
     early_hold = (job.hold,) if job.hold and job.phase is Phase.SUBMITTED else ()
     notes = tuple(note.message for note in (*early_hold, *job.notes) if visible(note, job, caller))
-    return notes + _omission_note(job, caller)
+    unread = job.publication and job.publication.metrics_problem
+    return notes + _omission_note(job, caller) + ((unread,) if unread else ())
 
 
 def stand_in_note(job: Job, ledger: Ledger) -> tuple[str, ...]:
@@ -117,6 +118,7 @@ def job_view(
         resumes=spec.resume if spec else None,
         unpublished=_unpublished(job),
         labels=dict(job.labels),
+        metrics=job.publication.metrics if job.publication and private else {},
         spec=private if with_spec else None,
     )
 

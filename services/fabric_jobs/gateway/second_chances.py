@@ -4,22 +4,21 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from fabric_jobs.gateway import submitting
 from fabric_jobs.gateway.core import Gateway
 from fabric_jobs.gateway.errors import EXPECTED, as_refusal
-from fabric_jobs.gateway.history import request_of
+from fabric_jobs.gateway.groups import LatestAttempts
+from fabric_jobs.gateway.repairs import repair
 from fabric_jobs.runtime.job_faults import passed_over
 from fabric_schemas.api.access import Caller
 from fabric_schemas.events import Entry
 from fabric_schemas.events.health import PROVEN, FailedRun, NodeQuarantined
-from fabric_schemas.files.job import validate_job
 
 _TRY_AGAIN_AFTER_S = 5
 
 
 @asynccontextmanager
 async def giving_second_chances(gateway: Gateway) -> AsyncIterator[None]:
-    """A job that has ended stays so, and gets a rerun. Its key makes only one, whichever replica is first."""
+    """A job that has ended stays so, and gets a repair. Its id makes only one, whichever replica is first."""
     due: asyncio.Queue[FailedRun] = asyncio.Queue()
 
     def note(event: object) -> None:
@@ -54,15 +53,9 @@ async def giving_second_chances(gateway: Gateway) -> AsyncIterator[None]:
 
 async def _rerun(gateway: Gateway, failure: FailedRun) -> None:
     for job in await gateway.view.jobs([failure.job]):
-        if job.outcome == "failed" and job.run.number == failure.run:
-            owner = Caller(name=job.submitter or "", is_operator=True)
-            again = validate_job(await request_of(gateway, job))
-            draft = await submitting.draft(
-                gateway,
-                again,
-                owner,
-                key=f"\0second chance of {job.id}",
-                rerun_of=job.id,
-                by_tenant=job.by_tenant,
-            )
-            await submitting.submit(gateway, draft, owner)
+        if (
+            job.outcome == "failed"
+            and job.run.number == failure.run
+            and (await LatestAttempts(gateway).of(job.id))[0].id == job.id
+        ):
+            await repair(gateway, job.id, Caller(name=job.submitter or "", is_operator=True))

@@ -1,7 +1,7 @@
 """From a request to `job.submitted`. HTTP and NATS both come this way."""
 
-import math
 import secrets
+from collections.abc import Iterable
 from functools import lru_cache
 from hashlib import blake2b
 from statistics import fmean
@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
-from fabric_jobs.gateway.access import require_change, require_read
+from fabric_jobs.gateway.access import require_change
 from fabric_jobs.gateway.core import Gateway
+from fabric_jobs.gateway.earlier_jobs import with_whole_ids
 from fabric_jobs.gateway.ended.search import Found
 from fabric_jobs.gateway.errors import Refusal
+from fabric_jobs.gateway.groups import overall_phase
 from fabric_jobs.gateway.limits import MAX_SWEEP_BYTES, too_large
 from fabric_jobs.gateway.view import View
 from fabric_jobs.state import State
@@ -22,15 +24,16 @@ from fabric_schemas.api.access import Caller
 from fabric_schemas.api.jobs import Submission
 from fabric_schemas.events.jobs import Submitted
 from fabric_schemas.files.commands import SHEBANG
-from fabric_schemas.files.job import EARLIER_JOB, MAX_JOB_BYTES, ROOM_FOR_EVENTS_BYTES, JobFile
+from fabric_schemas.files.job import MAX_JOB_BYTES, ROOM_FOR_EVENTS_BYTES, JobFile
+from fabric_schemas.files.pipeline import Pipeline
 from fabric_schemas.files.sweeps import combinations
+from fabric_schemas.job_ids import IdParts
 from fabric_schemas.records import Phase
 from fabric_schemas.versions import awaiting_upgrade
 
 # 70 bits, in Crockford's alphabet, which has no letter that looks like a digit.
 _ID_SHIFTS = range(75, 5, -5)
 _CROCKFORD = "0123456789abcdefghjkmnpqrstvwxyz"
-_PRECEDENCE = (*(phase for phase in Phase if phase is not Phase.SUCCEEDED), Phase.SUCCEEDED)
 _INTERPRETERS = ("python", "python3", "sh", "bash", "torchrun")
 
 
@@ -63,11 +66,6 @@ def _id_from(name: bytes) -> str:
     return "".join([_CROCKFORD[bits >> shift & 31] for shift in _ID_SHIFTS])
 
 
-def overall_phase(phases: list[Phase]) -> Phase:
-    """A sweep has the phase of its least advanced job, and in the end the worst outcome."""
-    return min(phases, key=_PRECEDENCE.index)
-
-
 def team_for(state: State, caller: Caller, named: str | None) -> str:
     """The team that a request is for, if the caller may submit to it."""
     teams = list(state.config.teams) if caller.is_operator else caller.submits_to
@@ -86,36 +84,9 @@ def require_rules(state: State, job: JobFile) -> None:
         raise Refusal(409, "upgrade_unfinished", f"{why}.")
 
 
-def names_earlier_jobs(job: JobFile) -> bool:
-    return bool(job.after or job.resume) or any(
-        place.startswith(EARLIER_JOB) for place in job.inputs.values()
-    )
-
-
-async def with_whole_ids(gateway: Gateway, job: JobFile, caller: Caller) -> JobFile:
-    """The job with the earlier jobs that it names spelt out. To wait for a sweep is to wait for its jobs."""
-    if not names_earlier_jobs(job):
-        return job
-    await gateway.catch_up()
-    after: list[str] = []
-    for start in job.after:
-        # Preflight rejects an id that is unknown, along with whatever else is wrong.
-        found = await gateway.view.resolve(start) or start
-        after += [member.id for member in await gateway.view.members(found)] or [found]
-    inputs = dict(job.inputs)
-    for name, place in job.inputs.items():
-        start, slash, rest = place.removeprefix(EARLIER_JOB).partition("/")
-        if place.startswith(EARLIER_JOB):
-            earlier = await gateway.job(start)
-            require_read(caller, earlier.team, "results")
-            inputs[name] = f"{EARLIER_JOB}{earlier.id}{slash}{rest}"
-    resume = job.resume and (await gateway.view.resolve(job.resume) or job.resume)
-    return job.model_copy(update={"after": tuple(dict.fromkeys(after)), "inputs": inputs, "resume": resume})
-
-
 async def draft(
     gateway: Gateway,
-    job: JobFile,
+    request: JobFile | Pipeline,
     caller: Caller,
     *,
     key: str | None,
@@ -124,48 +95,59 @@ async def draft(
     by_tenant: bool = False,
 ) -> Draft:
     """`by_tenant` keeps an operator who reruns a tenant's job from lending it more rights."""
-    team = team_for(gateway.state, caller, job.team)
-    require_rules(gateway.state, job)
-    request_id = new_id(team, key)
-    requests = _requests(await with_whole_ids(gateway, job, caller), team, gateway.bus.client.max_payload)
-    ids = [f"{request_id}-{number}" for number in range(len(requests))] if job.sweep else [request_id]
-    earlier = {}
+    team = team_for(gateway.state, caller, request.team)
+    request_id, events, jobs_of = new_id(team, key), list[Submitted](), dict[str, list[str]]()
+    for step, job in steps_of(request):
+        require_rules(gateway.state, job)
+        requests = requests_for(gateway, await with_whole_ids(gateway, job, caller, jobs_of), team)
+        own_id = f"{request_id}-{step}" if step else request_id
+        jobs_of[step] = ids = [f"{own_id}-{n}" for n in range(len(requests))] if job.sweep else [own_id]
+        events += (
+            Submitted(
+                job=job_id,
+                team=team,
+                name=job.name or _name_from(job.command),
+                request=each,
+                group=own_id if job.sweep else None,
+                group_size=len(ids) if job.sweep else 0,
+                by_tenant=by_tenant or not caller.is_operator,
+                rerun_of=rerun_of,
+                caller_traceparent=traceparent if tracing.parse_traceparent(traceparent) else None,
+            )
+            for job_id, each in zip(ids, requests, strict=True)
+        )
+        if step and sum(len(to_json(each.request)) for each in events) > MAX_SWEEP_BYTES:
+            raise too_large(MAX_SWEEP_BYTES)
+    whole = Draft(request_id, team, [event.job for event in events], events, {})
     if key:
         await gateway.catch_up_if_stale()
-        if job.sweep:
+        if whole.jobs != [request_id]:
             await gateway.catch_up()
-        earlier = await gateway.view.locate([*ids, request_id if job.sweep else f"{request_id}-0"])
-        if earlier and (other := await _unlike_request(gateway, request_id, team, ids)):
-            return other
-    missing = [
-        Submitted(
-            job=job_id,
-            team=team,
-            name=job.name or _name_from(job.command),
-            request=request,
-            group=request_id if job.sweep else None,
-            group_size=len(ids) if job.sweep else 0,
-            by_tenant=by_tenant or not caller.is_operator,
-            rerun_of=rerun_of,
-            caller_traceparent=traceparent if tracing.parse_traceparent(traceparent) else None,
-        )
-        for job_id, request in zip(ids, requests, strict=True)
-        if job_id not in earlier
-    ]
-    if missing:
-        gateway.spend(team, len(missing))
-        gateway.caps.reserve(team, {event.job for event in missing})
-    return Draft(request_id, team, ids, missing, earlier)
+        whole = await less_what_was_sent(gateway, whole)
+    return charged(gateway, whole)
 
 
-def _requests(job: JobFile, team: str, message_bytes: int) -> list[dict[str, Any]]:
+def steps_of(request: JobFile | Pipeline) -> Iterable[tuple[str, JobFile]]:
+    """A job file is one step, which has no name."""
+    return request.steps.items() if isinstance(request, Pipeline) else (("", request),)
+
+
+def charged(gateway: Gateway, request: Draft) -> Draft:
+    """Counted against its team's rate and cap, or refused."""
+    if request.missing:
+        gateway.spend(request.team, len(request.missing))
+        gateway.caps.reserve(request.team, {event.job for event in request.missing})
+    return request
+
+
+def requests_for(gateway: Gateway, job: JobFile, team: str) -> list[dict[str, Any]]:
     """One for each job of a sweep, all measured first, so that none fails once others are written."""
     common: dict[str, Any] = job.to_request() | {"team": team}
     sweep: dict[str, list[Any]] = common.pop("sweep", {})
-    common_bytes, count = len(to_json(common)), math.prod(map(len, sweep.values()))
+    common_bytes, count = len(to_json(common)), job.sweep_size
     sizes = [[len(to_json({name: value})) for value in values] for name, values in sweep.items()]
     if common_bytes + sum(map(max, sizes)) > (
-        most_bytes := min(MAX_JOB_BYTES, message_bytes - ROOM_FOR_EVENTS_BYTES)
+        most_bytes := min(MAX_JOB_BYTES, gateway.bus.client.max_payload - ROOM_FOR_EVENTS_BYTES)
     ):
         raise too_large(most_bytes)
     if count * (common_bytes + sum(map(fmean, sizes))) > MAX_SWEEP_BYTES:
@@ -175,28 +157,36 @@ def _requests(job: JobFile, team: str, message_bytes: int) -> list[dict[str, Any
     return [common | {"params": common.get("params", {}) | each} for each in combinations(sweep)]
 
 
-async def _unlike_request(gateway: Gateway, request_id: str, team: str, ids: list[str]) -> Draft | None:
-    """What the key was first sent with, if that made other jobs than these."""
-    for first in await gateway.view.jobs([request_id, f"{request_id}-0"]):
-        # 0.1.0 did not record a sweep's size.
-        if first.id != ids[0] or first.group_size not in (0, len(ids)):
-            members = await gateway.view.members(request_id) if first.group else [first]
-            return Draft(request_id, team, [job.id for job in members], [], {job.id: job for job in members})
-    return None
+async def less_what_was_sent(gateway: Gateway, request: Draft) -> Draft:
+    """A copy of a request completes it. If its key was first sent with other jobs, they are the answer."""
+    request_id = IdParts.of(request.id).request
+    earlier = {
+        job.id: job for job in await gateway.view.of_request(request_id) if IdParts.of(job.id).attempt == 1
+    }
+    if not earlier:
+        return request
+    sizes = {event.job: event.group_size for event in request.missing}
+    (first,) = await gateway.view.jobs([next(iter(earlier))])
+    # 0.1.0 did not record a sweep's size.
+    if earlier.keys() <= set(request.jobs) and first.group_size in (0, sizes.get(first.id, first.group_size)):
+        return request._replace(
+            missing=[each for each in request.missing if each.job not in earlier], earlier=earlier
+        )
+    return Draft(request_id, request.team, list(earlier), [], earlier)
 
 
 async def sent_before(gateway: Gateway, team: str, key: str) -> Submission | None:
     """What the key has made already."""
     await gateway.catch_up_if_stale()
-    earlier = await _unlike_request(gateway, new_id(team, key), team, [""])
-    return earlier.receipt(gateway.view, created=False) if earlier else None
+    earlier = await less_what_was_sent(gateway, Draft(new_id(team, key), team, [], [], {}))
+    return earlier.receipt(gateway.view, created=False) if earlier.jobs else None
 
 
 async def submit(gateway: Gateway, request: Draft, caller: Caller) -> Submission:
     """Write a draft, and answer once this replica's state has it."""
     created = any(await gateway.record_all(request.missing, caller)) if request.missing else False
     if request.missing and not created:
-        request = await _unlike_request(gateway, request.id, request.team, request.jobs) or request
+        request = await less_what_was_sent(gateway, request)
     return request.receipt(gateway.view, created=created)
 
 

@@ -21,6 +21,7 @@ from fabric_schemas.api.selection import PhaseFilter
 from fabric_schemas.events import Entry
 from fabric_schemas.events.jobs import Ended, Submitted
 from fabric_schemas.files.errors import printable
+from fabric_schemas.job_ids import IdParts
 from fabric_schemas.records import Job, Phase, Stage
 
 _WAITING = (Stage.CHECKING, Stage.QUEUED, Stage.NEEDS_MACHINES, Stage.HAS_ROOM)
@@ -98,9 +99,14 @@ class View:
                 yield job
 
     async def members(self, sweep: str) -> list[Found]:
+        """Of a sweep or a pipeline, with every attempt, in the order of their submission."""
+        group = IdParts.of(sweep)
+        return [job for job in await self.of_request(group.request) if IdParts.of(job.id).is_within(group)]
+
+    async def of_request(self, request: str) -> list[Found]:
         """In the order of their submission."""
-        found = self._in_memory_from(f"{sweep}-")
-        found += [row for row in await search.indexed(self._filing, [sweep]) if row.id != sweep]
+        found = [job for job in self._in_memory_from(request) if request_id(job.id) == request]
+        found += await search.indexed(self._filing, [request])
         return sorted(found, key=by_submission)
 
     async def newest(

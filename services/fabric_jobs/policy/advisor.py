@@ -9,7 +9,7 @@ from statistics import quantiles
 from fabric_jobs.policy import gates
 from fabric_jobs.policy.context import Indexes, SchedulingContext
 from fabric_jobs.policy.estimates import HOPELESS, Forecast
-from fabric_jobs.policy.explanation import Explainer, awaiting
+from fabric_jobs.policy.explanation import Explainer
 from fabric_jobs.policy.growth import hold_orders, supplier
 from fabric_jobs.policy.lanes import Ticket
 from fabric_jobs.policy.queue import WAITING
@@ -17,7 +17,6 @@ from fabric_jobs.policy.remedies import sooner, what_frees
 from fabric_schemas.advice import HELD
 from fabric_schemas.api.jobs import Outlook, StartEstimate
 from fabric_schemas.reasons import Reason
-from fabric_schemas.reasons.admission import listing
 from fabric_schemas.reasons.lifecycle import Requeued
 from fabric_schemas.reasons.placement import NoRoom
 from fabric_schemas.records import Interval, Job, Phase, Stage
@@ -99,10 +98,10 @@ class _Advice:
             return None, Outlook()
         if job.hold:
             return None, HELD
-        if earlier := context.queue.unfinished_before(job):
-            awaited = awaiting(earlier)
-            names = listing(awaited.jobs, awaited.others)
-            return awaited, Outlook(no_estimate=f"it joins the queue, with its age, only after {names}")
+        if others := context.queue.waits_on_others(job):
+            return others, Outlook(
+                no_estimate=f"it joins the queue, with its age, only after {others.awaited}"
+            )
         ticket = context.queue.tickets.get(job.id) or context.queue.ticket_for(job, context.now_ms)
         reason = self._obstacle(ticket)
         outlook = self._timed(ticket, reason)

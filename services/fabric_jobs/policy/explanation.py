@@ -15,16 +15,12 @@ from fabric_jobs.policy.windows import window_in_the_way
 from fabric_jobs.state.access import asking_as
 from fabric_schemas.failures import failed_on
 from fabric_schemas.reasons import Reason
-from fabric_schemas.reasons.admission import AwaitingJobs, CannotClear, Preempting
+from fabric_schemas.reasons.admission import CannotClear, Preempting
 from fabric_schemas.reasons.health import KeepingNodes
 from fabric_schemas.reasons.placement import NoRoom, Refusals
 
 MOST_NAMED = 8
 _SIZED_CONSTRAINTS = ("cpu", "memory", "scratch")
-
-
-def awaiting(earlier: list[str]) -> AwaitingJobs:
-    return AwaitingJobs(jobs=tuple(earlier[:MOST_NAMED]), others=len(earlier[MOST_NAMED:]))
 
 
 class Explainer:

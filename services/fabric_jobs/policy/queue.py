@@ -8,13 +8,17 @@ from fabric_jobs.policy.lanes import JobClass, Lane, Line, Ticket, Urgency, resi
 from fabric_jobs.policy.order import ORDERS
 from fabric_jobs.state import State
 from fabric_jobs.state.fences import PROBE_TEAM
+from fabric_jobs.state.precedence import awaiting, never_starts, unfinished_before
 from fabric_jobs.state.run_times import kinds_of
 from fabric_jobs.state.timers import Timers
+from fabric_jobs.state.turns import Turns
 from fabric_jobs.state.usage import amounts_for, load_of, waiting_since_ms
 from fabric_schemas.config.policy import Policy
 from fabric_schemas.events import Entry, JobEvent, health, jobs, runs
 from fabric_schemas.events.control import ConfigApplied
 from fabric_schemas.failures import failed_on
+from fabric_schemas.reasons.admission import AwaitingJobs
+from fabric_schemas.reasons.sweeps import SweepAtLimit
 from fabric_schemas.records import Job, Stage
 
 SYSTEM = JobClass("system", rank=1001, preempts=False, has_quota=False)
@@ -72,7 +76,8 @@ class Queue:
         """Both by team and class."""
         self.timers = Timers()
         self._dependants: dict[str, dict[str, None]] = {}
-        for stage in WAITING:
+        self._turns = Turns()
+        for stage in (Stage.HAS_ROOM, Stage.PLACED, *WAITING):
             for job in self._state.in_stage[stage].values():
                 self._file(job, max(now_ms, job.updated_ms))
 
@@ -91,20 +96,15 @@ class Queue:
         moved = [job]
         if job.stage is Stage.DONE:
             moved += filter(None, map(state.jobs.get, self._dependants.pop(job.id, ())))
-        for each in moved:
-            self._file(each, max(entry.time_ms, each.updated_ms))
-        return moved
+        return [other for each in moved for other in self._file(each, max(entry.time_ms, each.updated_ms))]
 
     def advance(self, now_ms: int) -> list[Job]:
         """Move the jobs whose urgency has changed with time, and give them."""
-        moved = [self._state.jobs[job] for job in self.timers.pop_due(now_ms)]
-        for job in moved:
-            self._file(job, now_ms)
-        return moved
+        due = [self._state.jobs[job] for job in self.timers.pop_due(now_ms)]
+        return [moved for job in due for moved in self._file(job, now_ms)]
 
-    def unfinished_before(self, job: Job) -> list[str]:
-        """Those of its `after` that have not succeeded."""
-        return [earlier for earlier in job.spec.after if self._state.outcome(earlier) != "succeeded"]
+    def waits_on_others(self, job: Job) -> AwaitingJobs | SweepAtLimit | None:
+        return awaiting(self._state, job) or self._turns.lacking(job)
 
     def ticket_for(self, job: Job, now_ms: int) -> Ticket:
         """Where the job would stand. It is not filed."""
@@ -126,20 +126,25 @@ class Queue:
         size = lane.first_size if (size := size_of(spec)) == lane.first_size else size
         return Ticket(job, lane, (place_ms << _SEQUENCE_BITS) + job.sequence, size)
 
-    def _file(self, job: Job, now_ms: int) -> None:
+    def _file(self, job: Job, now_ms: int) -> list[Job]:
+        """Gives the job, and those of its sweep that gain or lose a turn by it."""
         self._remove(job)
-        if job.stage in WAITING and not (job.hold or job.is_in_doubt):
-            self._state.boundary.attempt(job.id, self._insert, job, now_ms)
+        is_ready = job.stage in WAITING and not (job.hold or job.is_in_doubt) and self._is_due(job, now_ms)
+        others = self._turns.update(job, is_ready=is_ready)
+        for each in [job, *others] if is_ready else others:
+            self._remove(each)
+            if self._turns.has_turn(each):
+                self._state.boundary.attempt(each.id, self._insert, each, now_ms)
+        return [job, *others]
 
-    def _insert(self, job: Job, now_ms: int) -> None:
-        if earlier := self.unfinished_before(job):
-            for each in earlier:
-                if each in self._state.jobs:
-                    self._dependants.setdefault(each, {})[job.id] = None
-            return
+    def _is_due(self, job: Job, now_ms: int) -> bool:
+        for each in (earlier := unfinished_before(self._state, job)):
+            self._dependants.setdefault(each, {})[job.id] = None
         if job.not_before_ms > now_ms:
             self.timers.set(job.id, job.not_before_ms)
-            return
+        return not (earlier or job.not_before_ms > now_ms or never_starts(self._state, job))
+
+    def _insert(self, job: Job, now_ms: int) -> None:
         urgency, until_ms = self._urgency(job, now_ms)
         ticket = self.tickets[job.id] = self._ticket(job, urgency)
         lane = ticket.lane

@@ -57,7 +57,6 @@ def earlier_job(location: str) -> tuple[str, str] | None:
 
 def draft(job: str, team: str, file: JobFile, config: Config, store: str) -> JobSpec:
     defaults = defaults_for(config, team)
-    fed_by = [found[0] for found in map(earlier_job, file.inputs.values()) if found]
     spec = JobSpec.model_validate(
         {
             "command": file.command,
@@ -90,7 +89,9 @@ def draft(job: str, team: str, file: JobFile, config: Config, store: str) -> Job
             "always_retry_on": file.always_retry_on,
             "never_retry_on": file.never_retry_on,
             "stuck_after_ms": file.stuck_after_ms,
-            "after": tuple(dict.fromkeys([*file.after, *fed_by])),
+            "after": file.earlier,
+            "when": file.when,
+            "max_parallel": file.max_parallel,
         }
     )
     return spec.with_roles(list(_roles(file, defaults))) if file.roles else spec

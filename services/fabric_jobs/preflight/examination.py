@@ -35,6 +35,7 @@ from fabric_schemas.events.jobs import Outcome
 from fabric_schemas.files.errors import BadFile
 from fabric_schemas.files.job import JobFile, Source, validate_job
 from fabric_schemas.images import ImageReference
+from fabric_schemas.job_ids import input_names
 from fabric_schemas.problems import Problem
 from fabric_schemas.questions import DryRunAnswer, DryRunQuestion
 from fabric_schemas.reasons.preflight import CheckUnavailable
@@ -90,7 +91,7 @@ class Findings:
 
 
 class _Earlier(NamedTuple):
-    spec: JobSpec
+    spec: JobSpec | None
     outcome: Outcome | None
 
 
@@ -128,17 +129,17 @@ class _Examination:
             return Findings(unavailable=[CheckUnavailable(subject="the operator's file", cause=cause)])
         if problem := self._misaddressed():
             return Findings([problem])
-        original = await self._earlier(self._request.rerun_of) if self._request.rerun_of else None
-        if original:
-            self._amend(image=original.spec.image)
+        earlier = await self._earlier(self._request.rerun_of) if self._request.rerun_of else None
+        if original := earlier and earlier.spec:
+            self._amend(image=original.image)
         checks = [
             self._check_input(name, at) for name, at in file.inputs.items() if not drafting.earlier_job(at)
         ]
-        checks += [self._follow(job) for job in self._spec.after]
+        checks += [self._follow(job, name) for job, name in input_names(self._spec.after).items()]
         if file.resume:
             checks.append(self._check_checkpoint(file.resume))
         if file.source:
-            checks.append(self._fix_source(file.source, original.spec.source if original else None))
+            checks.append(self._fix_source(file.source, original.source if original else None))
         if self._spec.image:
             checks.append(self._fix_image(ImageReference.parse(self._spec.image)))
         await (asyncio.gather(self._check_outputs(), *checks) if checks else self._check_outputs())
@@ -313,34 +314,40 @@ class _Examination:
             # What was checked is what is written to, wherever a link may lead later.
             self._amend(outputs=f"{real.rstrip('/')}/{self._request.job}")
 
-    async def _follow(self, job: str) -> None:
+    async def _follow(self, job: str, input_name: str) -> None:
         """Turn the outputs of a job that this one comes after into its inputs."""
-        earlier = await self._earlier(job)
-        if earlier is None:
-            return
-        if (outcome := earlier.outcome or self._state.outcome(job)) not in (None, "succeeded"):
-            message = f"job {job} has ended as {outcome}, so a job that comes after it can never start"
-            self._findings.problems.append(Problem(code="bad_dependency", message=message))
-        elif earlier.spec.workload:
-            if any(drafting.earlier_job(at) for at in self._file.inputs.values() if f":{job}" in at):
-                message = f"job {job} is {earlier.spec.workload}, which has no outputs: name it in `after`"
-                self._findings.problems.append(Problem(code="bad_dependency", message=message))
-            return
-        elif outcome and self._config.retention.results_ms is not None:
-            check = partial(retention.check_results_kept, self._store, earlier.spec.outputs)
-            look = partial(self._tools.looks.in_thread, self._team, self._store, check)
-            await self._look("bad_dependency", f"the results of job {job}", look)
         named = {
-            name: f"{earlier.spec.outputs}/outputs/{found[1]}"
+            name: found[1]
             for name, location in self._file.inputs.items()
             if (found := drafting.earlier_job(location)) and found[0] == job
         }
+        earlier = await self._earlier(job, may_lack_spec=self._spec.may_follow_failure and not named)
+        if earlier is None:
+            return
+        outcome, spec = earlier.outcome or self._state.outcome(job), earlier.spec
+        if outcome not in (None, "succeeded") and not self._spec.may_follow_failure:
+            message = f"job {job} has ended as {outcome}, so a job that comes after it can never start"
+            self._findings.problems.append(Problem(code="bad_dependency", message=message))
+        elif outcome not in (None, "succeeded") and not self._state.outcome(job):
+            self._amend(when="any")  # the failure has come, and admission would not remember it
+        if spec is None or spec.workload:
+            if spec and named:
+                message = f"job {job} is {spec.workload}, which has no outputs: name it in `after`"
+                self._findings.problems.append(Problem(code="bad_dependency", message=message))
+            return
+        if outcome == "succeeded" and self._config.retention.results_ms is not None:
+            check = partial(retention.check_results_kept, self._store, spec.outputs)
+            look = partial(self._tools.looks.in_thread, self._team, self._store, check)
+            await self._look("bad_dependency", f"the results of job {job}", look)
+        # An input that the job names itself keeps that name, so the earlier job's id stands in.
+        is_taken = input_name.partition("/")[0] in self._file.inputs
+        parts = named or {job if is_taken else input_name: ""}
         self._amend(
-            inputs=(named or {job: f"{earlier.spec.outputs}/outputs/"})
+            inputs={name: f"{spec.outputs}/outputs/{part}" for name, part in parts.items()}
             | {name: location for name, location in self._spec.inputs.items() if name not in named}
         )
 
-    async def _earlier(self, job: str) -> _Earlier | None:
+    async def _earlier(self, job: str, *, may_lack_spec: bool = False) -> _Earlier | None:
         async def look() -> _Earlier:
             # Only an earlier job will do, which also rules out a cycle.
             before = self._request.sequence or self._state.sequence + 1
@@ -350,11 +357,12 @@ class _Examination:
                 if live.stage is not Stage.CHECKING:
                     break
                 await asyncio.sleep(_EARLIER_JOB_POLL_S)
-            if (ended := await ended_job(self._tools.service, self._team, job)) and ended.spec:
+            ended = await ended_job(self._tools.service, self._team, job)
+            if ended and (ended.spec or may_lack_spec):
                 return _Earlier(ended.spec, ended.outcome)
             raise Refused(f"team {self._team} has no earlier job with this id that was accepted")
 
-        return await self._look("bad_dependency", f"job {job}", look, key=self._request.job)
+        return await self._look("bad_dependency", f"job {job}", look, key=(self._request.job, may_lack_spec))
 
     async def _rehearse(self, pools: tuple[str, ...]) -> None:
         """Only a dry run knows a namespace's quota and limit range, and a default gives way to those."""

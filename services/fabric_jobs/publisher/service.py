@@ -8,6 +8,7 @@ from typing import cast
 from fabric_jobs.publisher.archiver import keep_archiving
 from fabric_jobs.publisher.progress import Progress, Progresses
 from fabric_jobs.publisher.publication import FinishedRun, NotStagedError, Publication, omissions, publish
+from fabric_jobs.publisher.reported_metrics import Reported, read_metrics
 from fabric_jobs.publisher.retention import keep_checkpoint
 from fabric_jobs.publisher.settings import PublisherSettings
 from fabric_jobs.publisher.sweeper import Sweeper
@@ -152,14 +153,15 @@ class Publisher:
     async def _copy(self, job: Job, location: str, progress: Progress) -> Published | _Obstacle:
         publication = _publication(job)
 
-        def copy() -> Manifest:
+        def copy() -> tuple[Manifest, Reported]:
             results = open_results(location, by_tenant=job.by_tenant)
-            return publish(publication, self._staging, results, progress.calling)
+            manifest = publish(publication, self._staging, results, progress.calling)
+            return manifest, read_metrics(manifest, results)
 
         try:
             with progress.aside(self._staging):
                 checkpoint = await self._keep_checkpoint(job)
-            manifest = await self._bulkheads.run(job.team, host_of(location), copy)
+            manifest, reported = await self._bulkheads.run(job.team, host_of(location), copy)
         except NotStagedError as error:
             _, run, replica = error.replica
             return OutputsInTransit(run=run, replica=replica, node=job.runs[run - 1].slots[replica].node)
@@ -177,6 +179,8 @@ class Publisher:
             size_bytes=sum(file.size_bytes for file in manifest.files),
             skipped_count=len(missing),
             skipped=tuple(missing[:OMISSIONS_NAMED]),
+            metrics=reported.numbers,
+            metrics_problem=reported.problem,
             checkpoint=checkpoint,
         )
 

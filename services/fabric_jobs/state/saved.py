@@ -68,6 +68,7 @@ class _Queue:
     outcomes: list[Outcome] = field(default_factory=list)
     resumed_ms: dict[str, int] = field(default_factory=dict)
     health: Health = field(default_factory=Health)
+    gatherings: dict[str, Setback] = field(default_factory=dict)
 
 
 @dataclass
@@ -188,6 +189,7 @@ def _save_queue(state: Tables) -> _Queue:
         run_deadlines=machines.run_deadlines,
         demands=machines.demands,
         health=state.health,
+        gatherings=machines.gatherings,
         outcomes=list(machines.outcomes),
         resumed_ms=machines.outcomes.resumed_ms,
     )
@@ -210,7 +212,7 @@ def _restore_queue(state: Tables, saved: _Queue) -> None:
     machines.supply = Supply(state.config, machines.measured)
     for job, demand in saved.demands.items():
         machines.add_demand(job, demand)
-    machines.outcomes.resumed_ms = saved.resumed_ms
+    machines.outcomes.resumed_ms, machines.gatherings = saved.resumed_ms, saved.gatherings
     for outcome in saved.outcomes:
         machines.outcomes.record(outcome)
     for machine in live.values():

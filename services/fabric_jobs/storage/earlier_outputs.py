@@ -15,22 +15,33 @@ from fabric_schemas.manifest import File, Manifest, Subfolder
 _GONE = "it was published, and has since been removed or changed"
 
 
-def fetch_input(location: str, destination: Path, after: Iterable[str], reader: Reader | None = None) -> None:
+def fetch_input(
+    location: str,
+    destination: Path,
+    after: Iterable[str],
+    reader: Reader | None = None,
+    *,
+    may_have_failed: bool = False,
+) -> None:
     """Make any input appear at `destination`. `after` are the jobs whose outputs it may be."""
     if reader:
         reader.check_place(location)
+    destination.parent.mkdir(parents=True, exist_ok=True)
     for job in after:
         root, found, part = location.partition(f"/{job}/outputs/")
         if found:
-            return _fetch(f"{root}/{job}", f"outputs/{part}".rstrip("/"), destination)
+            return _fetch(f"{root}/{job}", f"outputs/{part}".rstrip("/"), destination, may_have_failed)
     return inputs.fetch(location, destination, reader)
 
 
-def _fetch(location: str, part: str, destination: Path) -> None:
+def _fetch(location: str, part: str, destination: Path, may_have_failed: bool) -> None:
     results = open_store(location)
     try:
         listed = read_manifest(results)
     except Missing as error:
+        if may_have_failed:  # a job that never ran has no manifest
+            destination.mkdir(exist_ok=True)
+            return
         raise Missing(location, _GONE) from error
     part = _through_links(listed, part)
     single = next((file for file in listed.files if file.path == part), None)

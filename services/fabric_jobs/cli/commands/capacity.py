@@ -23,19 +23,12 @@ def capacity(
     as_json: AsJson = False,
 ) -> None:
     """Show each limit, its use and headroom in its own unit, and which one binds."""
-    from urllib.parse import quote
 
     from fabric_jobs.cli.output import print_json, print_table, say
     from fabric_jobs.client import Client
-    from fabric_jobs.client.calls import Call
-    from fabric_schemas.api.capacity import CapacityView
 
     with Client() as client:
-        view = (
-            client.send(Call("POST", f"/v1/pools/{quote(resume, safe='')}/resume", CapacityView))
-            if resume
-            else client.capacity()
-        )
+        view = client.resume_purchases(resume) if resume else client.capacity()
     if as_json:
         print_json(view)
         return

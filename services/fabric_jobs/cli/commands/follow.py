@@ -50,14 +50,18 @@ def logs(
     """Print what a job wrote to its standard output and error."""
     from fabric_jobs.cli.following import print_output
     from fabric_jobs.cli.output import note
+    from fabric_jobs.cli.sweeps import jobs_of
     from fabric_jobs.cli.wording import standing
     from fabric_jobs.client import Client
 
     with Client() as client:
-        view = client.job(job)
-        if not view.runs:
-            note("No run has started.", standing(view))
-        print_output(client.logs(view.id, run=run, replica=replica, follow=follow, onward=run is None))
+        named, jobs = jobs_of(client, job)
+        for view in jobs:
+            if view is not named:
+                print_output([f"==> {view.id} <==\n"])
+            if not view.runs:
+                note("No run has started.", standing(view))
+            print_output(client.logs(view.id, run=run, replica=replica, follow=follow, onward=run is None))
 
 
 def events(
@@ -69,8 +73,10 @@ def events(
 ) -> None:
     """Print the CloudEvents of a job, or of the whole log, one a line."""
     from fabric_jobs.cli.output import print_json
+    from fabric_jobs.cli.sweeps import jobs_of
     from fabric_jobs.client import Client
 
     with Client() as client:
-        for event in client.events(job, team=team, after=after, follow=follow):
-            print_json(event, one_line=True)
+        for each in [view.id for view in jobs_of(client, job)[1]] if job else [None]:
+            for event in client.events(each, team=team, after=after, follow=follow):
+                print_json(event, one_line=True)

@@ -22,23 +22,41 @@ def register(app: typer.Typer) -> None:
     app.command()(timeline)
 
 
-def status(job: JobId, as_json: AsJson = False) -> None:
-    """Show a job and its runs, or a sweep and its jobs."""
+def status(
+    job: JobId,
+    sort: Annotated[str | None, typer.Option(help="Sort a sweep by this parameter or metric.")] = None,
+    descending: Annotated[bool, typer.Option("--descending", help="The largest first.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print a sweep's table as CSV.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show a job and its runs, a sweep and its table, or a pipeline and its steps."""
+    from fabric_jobs.cli import sweeps
     from fabric_jobs.cli.following import look_up
-    from fabric_jobs.cli.output import print_json, say
+    from fabric_jobs.cli.output import print_json, say, write_bytes
     from fabric_jobs.cli.wording import standing
-    from fabric_jobs.client import Client
+    from fabric_jobs.client import Client, RefusedError
     from fabric_schemas.api.jobs import JobView
 
     with Client() as client:
         view = look_up(client, job)
-        if as_json:
+        if as_csv or (sort and (as_json or isinstance(view, JobView))):
+            table = client.table(view.id, sort=sort, descending=descending)
+            write_bytes(table.to_csv().encode()) if as_csv else print_json(table)
+        elif as_json:
             print_json(view)
         elif isinstance(view, JobView):
             _print_job(view)
+        elif view.steps and not sort:
+            say(standing(view))
+            sweeps.print_steps(view)
         else:
             say(standing(view))
-            _print_jobs(list(client.all_jobs(sweep=view.id))[::-1])
+            try:
+                sweeps.print_sweep_table(client.table(view.id, sort=sort, descending=descending))
+            except RefusedError as error:
+                if error.status != 403 or sort:
+                    raise
+                _print_jobs(sweeps.jobs_of(client, view.id)[1])  # another team's parameters are private
 
 
 def list_jobs(
@@ -78,12 +96,18 @@ def why(
     as_json: AsJson = False,
 ) -> None:
     """Say what a job waits for, what would end the wait, and when it will start."""
+    from fabric_jobs.cli import sweeps
     from fabric_jobs.cli.output import print_json, say
     from fabric_jobs.cli.wording import why_lines
     from fabric_jobs.client import Client
+    from fabric_schemas.api.jobs import SweepView
 
     with Client() as client:
-        answer = client.why(job, at=zoned(at))
+        view, jobs = sweeps.jobs_of(client, job)
+        if isinstance(view, SweepView):
+            sweeps.print_why(client, view, jobs, zoned(at), as_json=as_json)
+            return
+        answer = client.why(view.id, at=zoned(at))
     if as_json:
         print_json(answer)
         return
@@ -93,13 +117,21 @@ def why(
 
 def timeline(job: JobId, as_json: AsJson = False) -> None:
     """Show where a job's time went."""
+    from fabric_jobs.cli import sweeps
     from fabric_jobs.cli.output import print_json, print_table
     from fabric_jobs.cli.wording import clock, phase_text
     from fabric_jobs.client import Client
+    from fabric_schemas.api.jobs import SweepView
     from fabric_schemas.units import format_duration
 
     with Client() as client:
-        intervals = client.timeline(job)
+        view, jobs = sweeps.jobs_of(client, job)
+        if isinstance(view, SweepView):
+            print_json(
+                {each.id: client.timeline(each.id) for each in jobs}
+            ) if as_json else sweeps.print_times(jobs)
+            return
+        intervals = client.timeline(view.id)
     if as_json:
         print_json(intervals)
         return
@@ -172,11 +204,13 @@ def _print_job(job: "JobView") -> None:
             ("priority", job.priority),
             ("sweep", job.sweep),
             ("rerun of", job.rerun_of),
+            ("repaired as", job.repaired_as),
             ("resumes", job.resumes and f"from the checkpoint of {job.resumes}"),
             ("workload", str(spec.workload) if spec and spec.workload else None),
             ("setup", shlex.join(spec.setup) if spec else None),
             ("command", shlex.join(spec.entrypoint + spec.command) if spec else None),
             ("params", ", ".join(f"{name}={value}" for name, value in spec.params.items()) if spec else None),
+            ("metrics", ", ".join(f"{name}={value:.6g}" for name, value in job.metrics.items())),
             ("image", spec.image if spec else None),
             ("source", (spec.source.commit or spec.source.digest) if spec and spec.source else None),
             ("needs", needs(spec) if spec else None),

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from fabric_jobs.client import Client
     from fabric_schemas.api.jobs import CheckResult, JobView, Submission, SweepView
     from fabric_schemas.files.job import JobFile
+    from fabric_schemas.files.pipeline import Pipeline
 
 File = Annotated[
     Path, typer.Argument(metavar="FILE", help="A job file, or - for standard input.", readable=False)
@@ -102,7 +103,7 @@ def _print_manifests(result: "CheckResult") -> None:
 
 
 def submit(file: File, wait: Wait = False, key: Key = None, env: Env = None, as_json: AsJson = False) -> None:
-    """Submit a job, or a sweep of jobs."""
+    """Submit a job, a sweep or a pipeline."""
     from fabric_jobs.client import Client
 
     job = _read(file, env)
@@ -195,37 +196,46 @@ def variables(pairs: Pairs, expand: bool) -> dict[str, str]:
     return mapping("--env", [pair if "=" in pair else f"{pair}={own[pair]}" for pair in pairs or ()])
 
 
-def _read(file: Path, env: Pairs) -> "JobFile":
+def _read(file: Path, env: Pairs) -> "JobFile | Pipeline":
     import sys
     from contextlib import nullcontext
 
     from fabric_jobs.cli.foreign import refuse_if_foreign
     from fabric_schemas.files.documents import MAX_FILE_BYTES
     from fabric_schemas.files.errors import BadFile
-    from fabric_schemas.files.job import read_job, validate_job
+    from fabric_schemas.files.job import JobFile, validate_job
+    from fabric_schemas.files.pipeline import Pipeline, read_request
 
     is_piped = str(file) == "-"
     with nullcontext(sys.stdin.buffer) if is_piped else file.open("rb") as stream:
         data = stream.read(MAX_FILE_BYTES + 1)
     try:
-        job = read_job(data, "<stdin>" if is_piped else str(file)).anchored(file.parent)
+        job = read_request(data, "<stdin>" if is_piped else str(file)).anchored(file.parent)
     except BadFile as error:
         refuse_if_foreign(data, str(file), error)
         raise
-    return validate_job(job.to_request() | {"env": job.env | variables(env, job.expand)}) if env else job
+
+    def with_env(job: JobFile) -> JobFile:
+        return validate_job(job.to_request() | {"env": job.env | variables(env, job.expand)}) if env else job
+
+    if isinstance(job, Pipeline):
+        return Pipeline({name: with_env(step) for name, step in job.steps.items()})
+    return with_env(job)
 
 
-def _prepared(client: "Client", job: "JobFile") -> dict[str, Any]:
+def _prepared(client: "Client", job: "JobFile | Pipeline") -> dict[str, Any]:
     from fabric_jobs.cli.output import working
     from fabric_jobs.client.files import prepare
+    from fabric_schemas.files.pipeline import Pipeline
 
-    if not (job.source and job.source.path):
+    steps = job.steps.values() if isinstance(job, Pipeline) else [job]
+    if not (folders := {step.source.path for step in steps if step.source and step.source.path}):
         return job.to_request()
-    with working(f"Sending {job.source.path}"):
+    with working(f"Sending {', '.join(sorted(folders))}"):
         return prepare(client, job)
 
 
-def _send(client: "Client", job: "JobFile", key: str | None) -> "Submission":
+def _send(client: "Client", job: "JobFile | Pipeline", key: str | None) -> "Submission":
     import os
 
     return client.submit(_prepared(client, job), key=key, traceparent=os.environ.get("TRACEPARENT"))

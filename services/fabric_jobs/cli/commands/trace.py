@@ -18,17 +18,21 @@ def trace(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Print the link to a job's trace."""
+    """Print the link to a job's trace, or to that of each job of a sweep."""
     from fabric_jobs.cli.output import note, print_json, say
+    from fabric_jobs.cli.sweeps import jobs_of
     from fabric_jobs.client import Client
 
     with Client() as client:
-        found = client.job(job)
+        view, jobs = jobs_of(client, job)
         if rebuild:
-            note(f"Sent {client.rebuild_trace(found.id).spans} spans.")
+            note(f"Sent {sum(client.rebuild_trace(each.id).spans for each in jobs)} spans.")
+    is_one = view is jobs[0]
     if as_json:
-        print_json({"id": found.id, "trace_id": found.trace_id, "url": found.trace_url})
+        found = [{"id": each.id, "trace_id": each.trace_id, "url": each.trace_url} for each in jobs]
+        print_json(found[0] if is_one else found)
         return
-    if not found.trace_url:
+    if not jobs[0].trace_url:
         note("This is the trace's id. For a link, give the gateway FABRIC_JAEGER_URL.")
-    say(found.trace_url or found.trace_id)
+    for each in jobs:
+        say(*() if is_one else (each.id,), each.trace_url or each.trace_id)

@@ -199,6 +199,7 @@ class Manifests:
             "source": spec.source.digest if spec.source else None,
             "inputs": spec.inputs,
             "after": list(spec.after),
+            "may_follow_failure": spec.may_follow_failure,
             "resume": spec.resume,
             "cache": self._cache,
             "cache_bytes": self._site.config.retention.cache_bytes,
@@ -212,7 +213,8 @@ class Manifests:
 
         def agent(step: str, mounts: list[Object], **more: object) -> Object:
             storage = [{"secretRef": {"name": self.config.storage_secret, "optional": True}}]
-            return helper(step, image, commands.agent(step, order), mounts, envFrom=storage, **more)
+            own: AgentOrder = order if step == layout.PREPARE else {**order, "inputs": {}, "after": []}
+            return helper(step, image, commands.agent(step, own), mounts, envFrom=storage, **more)
 
         toolkit = [{"name": "toolkit", "mountPath": TOOLKIT}]
         name_the_user = commands.name_the_user(template.user or 0, _FOLDERS.home)

@@ -83,6 +83,7 @@ class RunFiles:
             yield _Fetch(
                 "its checkpoint", disk, partial(self._workspace.checkpoints.start_from, spec.resume, job)
             )
+        fetch = partial(fetch_input, after=spec.after, reader=reader, may_have_failed=spec.may_follow_failure)
         for replica in range(spec.size):
             folders = ReplicaFolders.of(attempt, replica)
             if spec.source:
@@ -94,9 +95,7 @@ class RunFiles:
                     # The replicas share a disk, so one download serves them all.
                     yield _Fetch(what, disk, partial(inputs.fetch, str(first.inputs / name), destination))
                 else:
-                    yield _Fetch(
-                        what, location, partial(fetch_input, location, destination, spec.after, reader)
-                    )
+                    yield _Fetch(what, location, partial(fetch, location, destination))
 
     async def _fetch(self, assignment: Assignment, fetch: _Fetch) -> None:
         host = host_of(fetch.location)

@@ -7,7 +7,7 @@ from typing import Any, Self
 from fabric_jobs.storage.locations import key_within, overlap
 from fabric_jobs.storage.sources import archive_name
 from fabric_schemas.api.gc import Expired
-from fabric_schemas.files.job import EARLIER_JOB
+from fabric_schemas.files.job import EARLIER_JOB, earlier_jobs_in
 from fabric_schemas.records import Job
 from fabric_schemas.spec import JobSpec
 
@@ -69,9 +69,7 @@ class Needs:
             self.locations.update(filter(None, (source.get("path"), source.get("git"))))
         if resume := request.get("resume"):
             self.checkpoints.add(resume)
-        self.results.update(request.get("after", ()))
-        for location in request.get("inputs", {}).values():
-            if location.startswith(EARLIER_JOB):
-                self.results.add(location.removeprefix(EARLIER_JOB).partition("/")[0])
-            else:
-                self.locations.add(location)
+        self.results.update(earlier_jobs_in(request))
+        self.locations.update(
+            at for at in request.get("inputs", {}).values() if not at.startswith(EARLIER_JOB)
+        )

@@ -70,13 +70,15 @@ async def goodput(
     period: Asked,
     by: Literal["team", "job"] = "team",
     team: Team = None,
-    job: Annotated[str | None, Query(description="Only this job.")] = None,
+    job: Annotated[str | None, Query(description="Only this job, or this sweep's.")] = None,
     form: Format = "json",
 ) -> list[GoodputRow] | Response:
     """The time that trained, against the time lost to queueing, start-up, faults and work done twice."""
     totals = GoodputTotals(period, by_job=by == "job" or job is not None)
     if job is not None:
-        totals.add(account_of(await gateway.job(job), gateway.now_ms()))
+        members = [each.id for each in await gateway.view.members(await gateway.find(job))]
+        for each in await gateway.view.jobs(members) or [await gateway.job(job)]:
+            totals.add(account_of(each, gateway.now_ms()))
     else:
         async for account in gateway.view.accounts(period, team, gateway.now_ms()):
             totals.add(account)

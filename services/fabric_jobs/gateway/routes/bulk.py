@@ -15,6 +15,7 @@ from fabric_schemas.api.access import Caller
 from fabric_schemas.api.selection import BulkAction, BulkRequest, BulkResult, Unchanged
 from fabric_schemas.events import JobEvent
 from fabric_schemas.events.jobs import CancelRequested, Held, Released
+from fabric_schemas.job_ids import IdParts
 from fabric_schemas.records import Job
 
 router = APIRouter(prefix="/v1/bulk", tags=["actions"])
@@ -62,7 +63,8 @@ async def _chosen(gateway: Gateway, asked: BulkRequest, caller: Caller, action: 
     return [
         job
         for job in jobs
-        if team in (None, job.team) and sweep in (None, job.group) and in_phase(job)
+        if team in (None, job.team) and in_phase(job)
+        if not sweep or IdParts.of(job.id).is_within(IdParts.of(sweep))
         if criteria is None or criteria.are_met(job)
     ]
 

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query
 from fabric_jobs.gateway import explaining
 from fabric_jobs.gateway.deps import Anyone, Limit, Live, NamedJob, Position, Team, Wait, When, read_moment
 from fabric_jobs.gateway.errors import answering_for
+from fabric_jobs.gateway.groups import LatestAttempts
 from fabric_jobs.gateway.present import timeline_view
 from fabric_jobs.gateway.selecting import criteria_of
 from fabric_schemas.api.jobs import IntervalView, JobPage, JobView, Why
@@ -59,8 +60,12 @@ async def job(
         if job.phase.is_final or (seen is not None and len(job.applied) > seen):
             break
         await gateway.changed(job.id, left_s)
+    # A job that has succeeded is replaced only along with an earlier job that failed.
+    may_be_repaired = job.phase.is_final and (job.phase != "succeeded" or job.spec.may_follow_failure)
+    latest = (await LatestAttempts(gateway).of(job.id))[0].id if may_be_repaired else job.id
     with answering_for(job):
-        return gateway.show(job, caller)
+        view = gateway.show(job, caller)
+        return view if latest == job.id else view.model_copy(update={"repaired_as": latest})
 
 
 @router.get("/jobs/{job}/why")

@@ -1,5 +1,6 @@
 """New work: submit it, or check it first."""
 
+from collections.abc import Container
 from functools import partial
 from tempfile import TemporaryFile
 from typing import IO, Annotated
@@ -7,15 +8,19 @@ from typing import IO, Annotated
 from fastapi import APIRouter, Header, Request, Response
 
 from fabric_jobs.gateway import submitting
+from fabric_jobs.gateway.core import Gateway
 from fabric_jobs.gateway.deps import Anyone, Document, Live, Team, body_of
+from fabric_jobs.gateway.earlier_jobs import with_whole_ids
 from fabric_jobs.gateway.errors import Refusal
 from fabric_jobs.gateway.limits import bounded
 from fabric_jobs.storage import Store
 from fabric_jobs.storage.source_uses import claim
 from fabric_jobs.storage.sources import MAX_SOURCE_BYTES, SourceError, archive_name, inspect_archive
 from fabric_jobs.storage.store import chunks_of
+from fabric_schemas.api.access import Caller
 from fabric_schemas.api.jobs import CheckResult, StoredSource, Submission
-from fabric_schemas.files.job import JobFile, validate_job
+from fabric_schemas.files.job import JobFile, earlier_jobs_in
+from fabric_schemas.files.pipeline import Pipeline, validate_request
 from fabric_schemas.files.sweeps import expand_sweep
 from fabric_schemas.problems import CheckAnswer, CheckQuestion
 
@@ -44,19 +49,52 @@ async def submit(
     key: Key = None,
     traceparent: Traceparent = None,
 ) -> Submission:
-    """Submit a job or a sweep. The answer comes once it is in the log, before preflight has seen it."""
-    request = await submitting.draft(gateway, validate_job(body), caller, key=key, traceparent=traceparent)
+    """Submit a job, a sweep or a pipeline. The answer comes once it is in the log, before preflight."""
+    request = await submitting.draft(
+        gateway, validate_request(body), caller, key=key, traceparent=traceparent
+    )
     return answered(await submitting.submit(gateway, request, caller), response)
 
 
 @router.post("/checks", openapi_extra=body_of(JobFile))
 async def check(body: Document, gateway: Live, caller: Anyone, manifests: bool = False) -> CheckResult:
     """Run preflight and estimate the start. Nothing is recorded. A sweep is checked by its first job."""
-    job = validate_job(body)
-    team = submitting.team_for(gateway.state, caller, job.team)
-    submitting.require_rules(gateway.state, job)
-    gateway.spend(team)
-    first = expand_sweep(await submitting.with_whole_ids(gateway, job, caller))[0]
+    request = validate_request(body)
+    team = submitting.team_for(gateway.state, caller, request.team)
+    steps, results = dict(submitting.steps_of(request)), {}
+    gateway.spend(team, len(steps))
+    for step, job in steps.items():
+        submitting.require_rules(gateway.state, job)
+        alone = await with_whole_ids(gateway, _without(job, steps), caller, {})
+        results[step] = await _check(gateway, expand_sweep(alone)[0], team, caller, manifests)
+    return _combined(results) if isinstance(request, Pipeline) else results[""]
+
+
+def _without(job: JobFile, steps: Container[str]) -> JobFile:
+    """Other steps have no jobs yet, so there is nothing to check of them."""
+    inputs = {
+        name: place
+        for name, place in job.inputs.items()
+        if not any(each in steps for each in earlier_jobs_in({"inputs": {name: place}}))
+    }
+    return job.model_copy(
+        update={"after": tuple(each for each in job.after if each not in steps), "inputs": inputs}
+    )
+
+
+def _combined(results: dict[str, CheckResult]) -> CheckResult:
+    """With the outlook of the first step, or else the first that could not be checked."""
+    problems = (
+        problem.model_copy(update={"message": f"step {step}: {problem.message}"})
+        for step, result in results.items()
+        for problem in result.problems
+    )
+    notes = (f"step {step}: {note}" for step, result in results.items() for note in result.notes)
+    first = min(results.values(), key=lambda result: result.ok)
+    return first.model_copy(update={"problems": tuple(problems), "notes": tuple(notes)})
+
+
+async def _check(gateway: Gateway, first: JobFile, team: str, caller: Caller, manifests: bool) -> CheckResult:
     question = CheckQuestion(
         submitter=caller.name,
         team=team,

@@ -1,17 +1,19 @@
-"""A sweep's jobs, followed and cancelled as one."""
+"""The jobs of a sweep or a pipeline, followed and cancelled as one."""
 
-from collections import Counter
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
-from fastapi import APIRouter, Depends
+from fastapi import APIRouter, Depends, Query, Response
 
-from fabric_jobs.gateway.access import require_change
+from fabric_jobs.gateway import groups
+from fabric_jobs.gateway.access import require_change, require_read
+from fabric_jobs.gateway.core import Gateway
 from fabric_jobs.gateway.deps import Anyone, Live, Wait
 from fabric_jobs.gateway.ended.search import Found
 from fabric_jobs.gateway.errors import Refusal
-from fabric_jobs.gateway.submitting import overall_phase
 from fabric_schemas.api.jobs import SweepView
+from fabric_schemas.api.sweeps import SweepTable
 from fabric_schemas.events.jobs import CancelRequested
+from fabric_schemas.job_ids import latest_attempts
 from fabric_schemas.records import Job
 
 router = APIRouter(prefix="/v1/sweeps/{sweep}", tags=["sweeps"])
@@ -21,14 +23,15 @@ class _Sweep(NamedTuple):
     id: str
     team: str
     members: list[Found]
-    """A live job's record changes in place, so these stay current."""
+    """With every attempt. A live job's record changes in place, so these stay current."""
 
     def unfinished(self) -> list[Job]:
         return [job for job in self.members if isinstance(job, Job) and not job.phase.is_final]
 
-    def view(self) -> SweepView:
-        phases = [job.phase for job in self.members]
-        return SweepView(id=self.id, team=self.team, phase=overall_phase(phases), counts=Counter(phases))
+    async def view(self, gateway: Gateway) -> SweepView:
+        # A repair may have come meanwhile.
+        latest = latest_attempts(await gateway.view.members(self.id))
+        return await groups.standing(gateway, self.id, list(latest.values()))
 
 
 async def _named(sweep: str, gateway: Live, _: Anyone) -> _Sweep:
@@ -50,7 +53,27 @@ async def sweep(sweep: NamedSweep, gateway: Live, wait: Wait = 0) -> SweepView:
         if not (unfinished := sweep.unfinished()):
             break
         await gateway.changed(unfinished[-1].id, left_s)
-    return sweep.view()
+    return await sweep.view(gateway)
+
+
+@router.get("/table", response_model=SweepTable, responses={200: {"content": {"text/csv": {}}}})
+async def table(
+    sweep: NamedSweep,
+    gateway: Live,
+    caller: Anyone,
+    sort: Annotated[str | None, Query(description="A parameter, a metric or `run_seconds`.")] = None,
+    descending: bool = False,
+    form: Annotated[Literal["json", "csv"], Query(alias="format")] = "json",
+) -> SweepTable | Response:
+    """Each job's parameters, and the numbers in its `metrics.json`."""
+    require_read(caller, sweep.team, "results")
+    jobs = await gateway.view.jobs([job.id for job in latest_attempts(sweep.members).values()])
+    found = groups.table(jobs, caller, gateway.now_ms())
+    try:
+        found = found.sorted_by(sort, descending=descending) if sort else found
+    except ValueError as error:
+        raise Refusal(422, "no_such_column", str(error)) from None
+    return found if form == "json" else Response(found.to_csv(), media_type="text/csv")
 
 
 @router.post("/cancel")
@@ -59,4 +82,4 @@ async def cancel_sweep(sweep: NamedSweep, gateway: Live, caller: Anyone) -> Swee
     # The last first, so that no waiting job starts in the room that a running one leaves.
     jobs = [job for job in reversed(sweep.unfinished()) if not job.cancel_requested]
     await gateway.record_all([CancelRequested(job=job.id) for job in jobs], caller)
-    return sweep.view()
+    return await sweep.view(gateway)

@@ -44,8 +44,9 @@ def prepare(order: AgentOrder, folders: Folders) -> None:
     insist(partial(store.write, f"{_replica(order).prefix}/writable", b""))
     if order["source"]:
         insist(partial(unpack_source, store, order["team"], order["source"], Path(folders.source)))
+    fetch = partial(fetch_input, after=order["after"], may_have_failed=order.get("may_follow_failure", False))
     for name, location in order["inputs"].items():
-        insist(partial(fetch_input, location, Path(folders.inputs, name), order["after"]))
+        insist(partial(fetch, location, Path(folders.inputs, name)))
     insist(partial(_restore_checkpoint, store, order, Path(folders.checkpoint)))
     _trim_cache(order)
 
@@ -184,8 +185,8 @@ def _say(order: AgentOrder, error: Exception) -> None:
     Path(order["message"]).write_text(str(error), errors="replace")
 
 
-def main(step: str, order_json: str) -> int:
-    order: AgentOrder = json.loads(order_json)
+def main(step: str, *order_json: str) -> int:
+    order: AgentOrder = json.loads("".join(order_json))
     try:
         {"prepare": prepare, "collect": collect}[step](order, Folders.under(order["root"]))
     except (StorageError, SourceError, OSError) as error:

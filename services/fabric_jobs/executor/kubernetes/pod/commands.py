@@ -6,6 +6,7 @@ from fabric_jobs.executor.kubernetes.pod.layout import TOOLKIT, AgentOrder, Laun
 
 USER_NAME = "fabric"
 
+_LONGEST_WORD = 120_000  # Linux allows 128Ki, and the inputs of a job that follows a large sweep are more
 _BUSYBOX = f"{TOOLKIT}/bin/busybox"
 # A container's first process discards a signal for which it has no handler yet, and a Python takes a while to
 # have one. This shell has one at once, and its child is an ordinary process.
@@ -48,7 +49,9 @@ def name_the_user(user: int, home: str) -> list[str]:
 
 
 def agent(step: str, order: AgentOrder) -> list[str]:
-    return _supervised("/bin/busybox", "python", "-m", f"{__package__}.agent", step, json.dumps(order))
+    text = json.dumps(order)
+    pieces = (text[start : start + _LONGEST_WORD] for start in range(0, len(text), _LONGEST_WORD))
+    return _supervised("/bin/busybox", "python", "-m", f"{__package__}.agent", step, *pieces)
 
 
 def launch(order: LaunchOrder, words: list[str]) -> list[str]:

@@ -53,6 +53,7 @@ class AgentOrder(TypedDict):
     source: str | None  # the archive's digest
     inputs: dict[str, str]
     after: list[str]  # the jobs whose outputs are among the inputs
+    may_follow_failure: bool
     resume: str | None
     cache: str
     cache_bytes: int
