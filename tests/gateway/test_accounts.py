@@ -10,11 +10,11 @@ from fabric_jobs.gateway.accounts import (
     Account,
     Held,
     Period,
-    UsageSeries,
     UsageTotals,
     WaitTotals,
     account_of,
 )
+from fabric_jobs.gateway.series import UsageSeries
 from fabric_schemas.api.accounts import UsageRow, to_csv
 from fabric_schemas.config.teams import Team
 from fabric_schemas.events.jobs import Held as HeldByHand
@@ -93,6 +93,12 @@ def test_a_series_gives_the_average_held_in_each_step():
     series = UsageSeries(Period(1000, 5000), 4)
     series.add(account((0, 500), (0, 1500), (3000, 9000), (6000, 7000), gpu_milli=2000))
     assert series.of("vision", Team()).gpus == (1, 0, 2, 2)
+
+
+def test_a_series_peaks_at_what_was_held_at_once_however_briefly():
+    series = UsageSeries(Period(0, 3000), 3)
+    series.add(account((100, 200), (150, 160), (1500, 1600), (1600, 2000), gpu_milli=2000))
+    assert series.of("vision", Team()).peaks == (4, 2, 0)
 
 
 def test_waits_are_totalled_by_reason_and_cut_at_the_period():

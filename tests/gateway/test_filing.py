@@ -6,13 +6,14 @@ import random
 import pytest
 from redis.asyncio import Redis
 
-from fabric_jobs.gateway.accounts import Period, UsageSeries, UsageTotals, WaitTotals
+from fabric_jobs.gateway.accounts import Period, UsageTotals, WaitTotals
 from fabric_jobs.gateway.criteria import Criteria
 from fabric_jobs.gateway.ended import bloom, cache, filing, indexes
 from fabric_jobs.gateway.ended.cache import SharedCache
 from fabric_jobs.gateway.ended.files import Files
 from fabric_jobs.gateway.ended.filing import Filing
 from fabric_jobs.gateway.errors import Refusal, as_refusal
+from fabric_jobs.gateway.series import UsageSeries
 from fabric_jobs.gateway.submitting import new_id
 from fabric_jobs.gateway.view import View
 from fabric_jobs.runtime.settings import StartError

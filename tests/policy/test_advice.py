@@ -23,6 +23,18 @@ def test_a_job_at_its_teams_limit_is_told_what_frees_it_and_who_is_ahead():
     assert ms("22m") <= outlook.estimate.low <= outlook.estimate.likely <= outlook.estimate.high
 
 
+def test_jobs_that_are_stuck_at_their_own_limit_are_not_ahead_of_another_teams():
+    teams = {"vision": {"limit": {"gpu": 1}}, "speech": {}, "robots": {}}
+    fleet = Scenario(node(gpus=8), config={"teams": teams})
+    fleet.submit("vision-runs", "vision", gpu=1)
+    fleet.submit("speech-runs", "speech", gpu=7)
+    stuck = [fleet.submit(f"stuck-{number}", "vision", gpu=1, priority="high") for number in range(5)]
+    fleet.submit("rival", "robots", gpu=2, priority="high")
+
+    assert outlook_of(fleet, fleet.submit("mine", "speech", gpu=2)).ahead == 1
+    assert outlook_of(fleet, stuck[-1]).ahead >= 4
+
+
 def test_each_suggestion_really_starts_the_job():
     def blocked():
         fleet = Scenario(node("a100-1", gpus=4), node("l4-1", gpus=1, model="L4"))

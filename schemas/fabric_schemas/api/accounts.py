@@ -66,6 +66,15 @@ class TeamSeries(Model):
     step_seconds: float
     gpus: tuple[float, ...]
     """Held on average during each step, the oldest first."""
+    peaks: tuple[float, ...] = ()
+    """The most that it held at once during each step."""
+    held: float = 0
+    """GPUs, now."""
+    guarantees: tuple[str, ...] = ()
+    limits: tuple[str, ...] = ()
+    """Every limit in words, like the guarantees: those of one model and of its department too."""
+    is_removed: bool = False
+    """The operator's file no longer has it."""
 
 
 def to_csv(kind: type[Model], rows: Iterable[Model], *, without: Container[str] = ()) -> str:

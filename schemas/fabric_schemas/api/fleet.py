@@ -49,6 +49,22 @@ class QuarantineView(Model):
     evidence: tuple[FailedRun, ...]
 
 
+class WindowView(Model):
+    kind: Literal["maintenance", "reservation"]
+    team: str | None
+    """Whose reservation it is."""
+    starts: Moment
+    ends: Moment
+    note: str | None
+
+
+class ExtendedView(Model):
+    """A count, or for huge pages a size in bytes."""
+
+    total: int
+    free: int
+
+
 class NodeView(Model):
     name: str
     pool: str
@@ -78,6 +94,12 @@ class NodeView(Model):
     quarantine: QuarantineView | None = None
     restrictions: tuple[str, ...] = ()
     """Whatever else keeps some jobs off it, such as a maintenance window."""
+    windows: tuple[WindowView, ...] = ()
+    """Those that are not over. `restrictions` has them in words."""
+    is_spare: bool = False
+    extended: dict[str, ExtendedView] = {}
+    job_names: dict[str, str] = {}
+    """By id, of the jobs that hold or await a part of it, if they have one."""
 
 
 class ProbeView(Model):

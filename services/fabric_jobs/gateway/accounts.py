@@ -8,8 +8,7 @@ from typing import NamedTuple
 from fabric_jobs.gateway.present import spans
 from fabric_jobs.state.goodput import Spent, time_spent
 from fabric_jobs.state.intervals import code_of, is_wait, layer_of
-from fabric_schemas.api.accounts import TeamSeries, UsageKey, UsageRow, WaitRow
-from fabric_schemas.config.teams import Team
+from fabric_schemas.api.accounts import UsageKey, UsageRow, WaitRow
 from fabric_schemas.labels import Labels
 from fabric_schemas.records import Job
 from fabric_schemas.units import DAY_MS, HOUR_MS, format_time
@@ -170,35 +169,6 @@ class UsageTotals:
             )
             for (team, detail, name), used in sorted(self._used.items())
         ]
-
-
-class UsageSeries:
-    """Equal steps that end where the period does."""
-
-    def __init__(self, period: Period, points: int) -> None:
-        self._step_ms = max(1, -((period.start_ms - period.end_ms) // points))
-        self.period = Period(period.end_ms - points * self._step_ms, period.end_ms)
-        self._gpu_milli_ms: dict[str, list[int]] = defaultdict(lambda: [0] * points)
-
-    def add(self, account: Account) -> None:
-        origin_ms, step_ms, totals = self.period.start_ms, self._step_ms, self._gpu_milli_ms[account.team]
-        for held in account.held:
-            span = Period(
-                max(held.start_ms, origin_ms) - origin_ms, min(held.end_ms, self.period.end_ms) - origin_ms
-            )
-            for step in range(span.start_ms // step_ms, -(-span.end_ms // step_ms)):
-                totals[step] += held.gpu_milli * span.overlap_ms(step * step_ms, (step + 1) * step_ms)
-
-    def of(self, name: str, team: Team) -> TeamSeries:
-        limit_milli = team.limit.gpu_milli
-        return TeamSeries(
-            team=name,
-            guaranteed=(team.guaranteed.gpu_milli or sum(team.guaranteed.models.values())) / 1000,
-            limit=None if limit_milli is None else limit_milli / 1000,
-            end=self.period.end_ms,
-            step_seconds=self._step_ms / 1000,
-            gpus=tuple(round(total / self._step_ms / 1000, 3) for total in self._gpu_milli_ms[name]),
-        )
 
 
 @dataclass(slots=True)

@@ -6,11 +6,12 @@ from collections.abc import Iterable
 from fabric_jobs.capacity.audit import audit, stack_of
 from fabric_jobs.capacity.node_state import NodeState
 from fabric_jobs.capacity.stranding import Stranding
-from fabric_jobs.gateway.node_health import quarantine_view, restrictions_of
+from fabric_jobs.gateway.node_health import quarantine_view, restrictions_of, window_views
 from fabric_jobs.state import State
 from fabric_jobs.state.access import access_to
 from fabric_jobs.state.fences import Fence
 from fabric_schemas.api.fleet import (
+    ExtendedView,
     FenceStatus,
     FenceView,
     GpuState,
@@ -61,6 +62,7 @@ def _node_view(
         _gpu_view(node, index, holders[index], promised.get(index), stranded.get(index))
         for index in range(len(node.node.gpus))
     ]
+    named = (state.jobs.get(job) for job in (*node.holders, *promised.values()))
     return NodeView(
         name=node.name,
         pool=node.node.pool,
@@ -85,7 +87,14 @@ def _node_view(
         fenced=node.fenced,
         blind=_is_blind(state, node),
         quarantine=quarantine_view(state, node.name),
-        restrictions=tuple(restrictions_of(state, node.name, now_ms)),
+        restrictions=tuple(restrictions_of(access, now_ms)),
+        windows=tuple(window_views(access, now_ms)),
+        is_spare=access is not None and access.is_spare,
+        extended={
+            name: ExtendedView(total=total, free=max(0, node.free_extended.get(name, 0)))
+            for name, total in node.node.extended.items()
+        },
+        job_names={job.id: job.name for job in named if job and job.name},
     )
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from fabric_jobs.state import State
-from fabric_jobs.state.access import access_to
+from fabric_jobs.state.access import Access, Window
 from fabric_jobs.state.health import NodeHealth
-from fabric_schemas.api.fleet import QuarantineView
+from fabric_schemas.api.fleet import QuarantineView, WindowView
 from fabric_schemas.config.health import Maintenance
 from fabric_schemas.events.health import NodeQuarantined
 from fabric_schemas.units import format_time
@@ -53,13 +53,26 @@ def _way_back(state: State, record: NodeHealth, quarantine: NodeQuarantined) -> 
     return f"{mended}it is tried again from {when}"
 
 
-def restrictions_of(state: State, node: str, now_ms: int) -> Iterator[str]:
-    if (access := access_to(state, node)) is None:
-        return
-    if access.is_spare:
+def restrictions_of(access: Access | None, now_ms: int) -> Iterator[str]:
+    if access and access.is_spare:
         yield "a spare for large gangs"
-    for window in access.windows:
-        if window.ends_ms > now_ms:
-            what = "maintenance" if isinstance(window, Maintenance) else f"reserved for team {window.team}"
-            note = f" ({window.note})" if window.note else ""
-            yield f"{what} from {format_time(window.starts_ms)} to {format_time(window.ends_ms)}{note}"
+    for window in _not_over(access, now_ms):
+        what = "maintenance" if isinstance(window, Maintenance) else f"reserved for team {window.team}"
+        note = f" ({window.note})" if window.note else ""
+        yield f"{what} from {format_time(window.starts_ms)} to {format_time(window.ends_ms)}{note}"
+
+
+def window_views(access: Access | None, now_ms: int) -> Iterator[WindowView]:
+    for window in _not_over(access, now_ms):
+        team = None if isinstance(window, Maintenance) else window.team
+        yield WindowView(
+            kind="reservation" if team else "maintenance",
+            team=team,
+            starts=window.starts_ms,
+            ends=window.ends_ms,
+            note=window.note,
+        )
+
+
+def _not_over(access: Access | None, now_ms: int) -> list[Window]:
+    return [window for window in access.windows if window.ends_ms > now_ms] if access else []

@@ -10,7 +10,7 @@ from fabric_jobs.policy import gates
 from fabric_jobs.policy.backfill import first_opening, first_relief
 from fabric_jobs.policy.calibration import Calibration
 from fabric_jobs.policy.context import SchedulingContext
-from fabric_jobs.policy.entitlements import Shortfall
+from fabric_jobs.policy.entitlements import Scope, Shortfall
 from fabric_jobs.policy.lanes import Lane, Ticket
 from fabric_jobs.policy.order import Key
 from fabric_jobs.policy.queue_model import Supply
@@ -37,7 +37,13 @@ class Forecast:
         self._supplies: dict[tuple[object, str], Supply] = {}
 
     def jobs_ahead(self, ticket: Ticket) -> int:
-        return sum(self._lanes_ahead(ticket).values())
+        """Those that a quota holds back take nothing from it, unless it waits for the same quota."""
+        ahead = self._lanes_ahead(ticket)
+        lack = gates.shortfall(self._context, ticket, self._context.routes(ticket)[0])
+        rivals = self._rivals(ahead, lack) if lack else {}
+        return sum(
+            count for lane, count in ahead.items() if lane in rivals or not self._is_short_of_quota(lane)
+        )
 
     def estimate(self, ticket: Ticket) -> Estimated | None:
         """None if no job's end would let it start."""
@@ -136,13 +142,17 @@ class Forecast:
         supply = Supply(
             entitlements.holdings_in(lack.scope, lack.resource, team), lack.resource, self._now_ms
         )
-        jobs = ((lane, lane.tickets[0].job) for lane in ahead)
-        rivals = {
+        rivals = self._rivals(ahead, lack)
+        return supply.gathering_ms(lack.amount), supply.serving_ms(self._work(rivals, lack.resource))
+
+    def _rivals(self, ahead: dict[Lane, int], lack: Shortfall) -> dict[Lane, int]:
+        """Those that count against the same quota or budget."""
+        scopes, jobs = self._context.entitlements.scopes, ((lane, lane.tickets[0].job) for lane in ahead)
+        return {
             lane: ahead[lane]
             for lane, job in jobs
-            if lack.scope in entitlements.scopes(job.team, job.priority, job.submitter)
+            if lack.scope in (Scope("budget", job.team), *scopes(job.team, job.priority, job.submitter))
         }
-        return supply.gathering_ms(lack.amount), supply.serving_ms(self._work(rivals, lack.resource))
 
     def _is_short_of_quota(self, lane: Lane) -> bool:
         if self._context.entitlements.bind and lane not in self._short_of_quota:

@@ -4,10 +4,11 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Query, Response
 
-from fabric_jobs.gateway.accounts import Period, UsageSeries, UsageTotals, WaitTotals, account_of
+from fabric_jobs.gateway.accounts import Period, UsageTotals, WaitTotals, account_of
 from fabric_jobs.gateway.deps import Anyone, Live, Team, When, read_moment
 from fabric_jobs.gateway.errors import Refusal
 from fabric_jobs.gateway.goodput import GoodputTotals
+from fabric_jobs.gateway.series import UsageSeries, team_series
 from fabric_schemas.api.accounts import GoodputRow, TeamSeries, UsageKey, UsageRow, WaitRow, to_csv, usage_csv
 from fabric_schemas.units import DAY_MS
 
@@ -55,13 +56,13 @@ async def usage(
 async def usage_series(
     gateway: Live, period: Asked, team: Team = None, points: Annotated[int, Query(ge=1, le=1000)] = 96
 ) -> list[TeamSeries]:
-    """The GPUs that each team held, on average, in equal steps. The default period is the last day."""
-    now_ms, teams = gateway.now_ms(), gateway.state.config.teams
+    """The GPUs that each team held in equal steps, on average and at most. By default, of the last day."""
+    now_ms = gateway.now_ms()
     end_ms = min(period.end_ms, now_ms)
     series = UsageSeries(Period(min(period.start_ms or end_ms - DAY_MS, end_ms), end_ms), points)
     async for account in gateway.view.accounts(series.period, team, now_ms, only_if_run=True):
         series.add(account)
-    return [series.of(name, rules) for name, rules in teams.items() if team in (None, name)]
+    return list(team_series(series, gateway.state, team, now_ms))
 
 
 @router.get("/goodput", response_model=list[GoodputRow], responses=_OR_CSV)

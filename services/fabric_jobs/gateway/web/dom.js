@@ -1,7 +1,7 @@
 // Elements from values. Text only ever becomes a text node, so nothing that a user wrote is markup.
 
 const SVG_TAGS = new Set(["svg", "path", "line", "rect", "title"]);
-const HANDLERS = ["onclick", "onchange", "onsubmit"];
+const HANDLERS = ["onclick", "onchange", "oninput", "onsubmit", "onclose", "onpointermove", "onpointerleave"];
 
 /** `h("a.quiet", {href}, "text")`. A child that is null, undefined or false is left out. */
 export function h(selector, ...children) {
@@ -31,15 +31,20 @@ export function patch(parent, children) {
   let next = parent.firstChild;
   for (const node of wanted) {
     const old = keyOf(node) ? keyed.get(keyOf(node)) : !keyOf(next) && next;
+    // To move an element would cost it its focus, so what has no key gives way to it.
+    while (old && next && old !== next && !keyOf(next)) next = removed(next);
     const kept = old && old.nodeName === node.nodeName ? update(old, node) : node;
     if (kept === next) next = next.nextSibling;
     else parent.insertBefore(kept, next);
   }
-  while (next) {
-    const extra = next;
-    next = next.nextSibling;
-    extra.remove();
-  }
+  while (next) next = removed(next);
+}
+
+/** Gives the node after it. */
+function removed(node) {
+  const { nextSibling } = node;
+  node.remove();
+  return nextSibling;
 }
 
 function update(old, node) {
@@ -48,8 +53,11 @@ function update(old, node) {
     else if (node.length > old.length) old.appendData(node.data.slice(old.length));
     return old;
   }
+  // A box that shows the address follows it, as on Back, but never while it is being typed in.
+  const isBound = old.nodeName === "INPUT" && node.oninput && old !== document.activeElement;
+  if (isBound && old.defaultValue !== node.defaultValue) old.value = node.defaultValue;
   for (const name of old.getAttributeNames()) {
-    // Whether a <details> is open is the reader's choice.
+    // Whether a <details> or a <dialog> is open is the reader's choice.
     if (!node.hasAttribute(name) && name !== "open") old.removeAttribute(name);
   }
   for (const { name, value } of node.attributes) {
@@ -58,7 +66,7 @@ function update(old, node) {
   for (const name of HANDLERS) old[name] = node[name];
   const { value } = node;
   patch(old, [...node.childNodes]);
-  if (old.nodeName === "SELECT" && old.value !== value) old.value = value;
+  if (old.nodeName === "SELECT" && node.onchange && old.value !== value) old.value = value;
   return old;
 }
 

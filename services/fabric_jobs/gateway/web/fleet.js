@@ -1,29 +1,32 @@
-// Every GPU and what it is doing, each node's fence, and the machines on their way.
+// Every GPU and what it is doing, the nodes that are or will be away, and the machines on their way.
 
 import { get } from "./api.js";
+import { choice, matches, pageOf, pager, searchBox } from "./controls.js";
 import { h } from "./dom.js";
-import { bytes, capital, count, number, sentence } from "./format.js";
-import { machinesCard, limitsCard } from "./machines.js";
-import { badge, card, choice, empty, heading, jobLink, meter, offsetOf, pager, table } from "./parts.js";
+import { count, number } from "./format.js";
+import { fenceBadge, GPU_TONES, gpuSquares, hardware, heldMilli, inUse, jobLines, remarks, stateOf, statusBadge, windowName, windowSpan } from "./hardware.js";
+import { limitsCard, machinesCard } from "./machines.js";
+import { age, card, empty, heading, nodeLink, prose, table } from "./parts.js";
+import { nodeHref, relink } from "./route.js";
 
 const SIZE = 50;
-const JOBS_NAMED = 3;
-/** A GPU's tone and letter, and what the state means. */
+const FEW = 5;
+/** Each state's name, and what it means. */
 const STATES = {
-  held: ["run", "H", "by a run"],
-  free: ["good", "", "for the next job"],
-  reserved: ["wait", "R", "for a waiting job"],
-  stranded: ["bad", "S", "idle, but of no use"],
-  unavailable: ["off", "U", "out of service, or not ours"],
+  held: ["Held", "by a run"],
+  free: ["Free", "for the next job"],
+  reserved: ["Reserved", "for a waiting job"],
+  stranded: ["Stranded", "idle, but of no use"],
+  unavailable: ["Out of service", "cordoned, down or faulty"],
+  outside: ["In outside use", "by pods that are not Fabric's"],
 };
-const FENCES = {
-  verified: ["good", "verified"],
-  mig: ["good", "MIG"],
-  probing: ["work", "probing"],
-  not_enforced: ["bad", "not enforced"],
-  inconclusive: ["wait", "inconclusive"],
-};
-const STATUS_TONES = { ready: "good", down: "bad", draining: "wait", quarantined: "bad" };
+const SHOWN = new Map([
+  ...Object.entries(STATES).map(([state, [name]]) => [state, [`With GPUs ${name.toLowerCase()}`, (node) => amounts(node)[state] > 0]]),
+  ["quarantined", ["Quarantined", (node) => node.quarantine]],
+  ["planned", ["With a window or a reservation", (node) => node.windows.length > 0]],
+]);
+
+export const filtersByItself = true;
 
 export async function load() {
   const [nodes, fences, capacity] = await Promise.all([get("nodes"), get("fences"), get("capacity")]);
@@ -31,102 +34,111 @@ export async function load() {
 }
 
 export function view({ nodes: all, fences, capacity }, { route }) {
-  const { pool, show } = route.query;
+  const { pool, show, q } = route.query;
   const nodes = all.filter((node) => !pool || node.pool === pool);
-  const listed = nodes.filter((node) => !show || amounts(node)[show] > 0);
+  const listed = nodes.filter((node) => (!show || SHOWN.get(show)?.[1](node)) && (!q || isFound(node, q)));
   const pools = [...new Set(all.map((node) => node.pool))];
   const gpus = nodes.reduce((sum, node) => sum + node.gpus.length, 0);
   const standIns = nodes.some((node) => node.stand_in) ? ". Stand-ins are declared, not real: their jobs run as local processes." : "";
   const columns = [
-    ["Node", (node) => [h("strong", node.name), h("div.dim", hardware(node))]],
-    ["Status", (node) => [badge(STATUS_TONES[node.status] ?? "off", node.status), node.stand_in && h("div.dim", "stand-in")]],
-    ["GPUs", (node) => (node.gpus.length ? h("div.gpus", node.gpus.map(gpuCell)) : null)],
+    ["Node", (node) => [h("a.name", { href: nodeHref(node.name), "data-row": true }, node.name), h("div.dim", hardware(node))], "lead"],
+    ["Status", (node) => [statusBadge(node), node.stand_in && h("div.dim", "stand-in"), h("div", fenceBadge(fences.get(node.name)))], "pair"],
+    ["GPUs", gpuSquares],
     ["In use", inUse],
-    ["Fence", (node) => fenceCell(fences.get(node.name))],
-    ["Jobs and notes", notes, "wide"],
+    ["Jobs and notes", (node) => [h("div.holders-of", jobLines(node)), remarks(node)], "wide"],
   ];
-  const offset = offsetOf(route);
+  const nothing = pool && !nodes.length ? `Pool ${pool} has no nodes now. ` : "No node matches. ";
+  const everything = h("a", { href: relink(route, { pool: "", show: "", q: "" }) }, "Show all nodes");
+  const isNarrowed = Boolean(q || show);
   return [
-    heading(
-      "Fleet",
-      `${count(gpus, "GPU")} on ${count(nodes.length, "node")}${standIns}`,
+    heading("Fleet", `${count(gpus, "GPU")} on ${count(nodes.length, "node")}${standIns}`),
+    tiles(nodes, route),
+    h(
+      "div.controls.filters",
+      { "data-key": "filters" },
+      searchBox(route, "q", "Find a node", "Node, GPU model, or a job on it"),
       choice(route, "pool", "Pool", [["", "All"], ...pools.map((name) => [name, name])]),
-      choice(route, "show", "Nodes", [["", "All"], ...Object.keys(STATES).map((state) => [state, `With ${state} GPUs`])]),
+      choice(route, "show", "Nodes", [["", "All"], ...[...SHOWN].map(([value, [text]]) => [value, text])]),
     ),
-    tiles(nodes),
-    machinesCard(capacity),
-    card("Nodes", listed.length ? h("div.nodes.compact", table(columns, listed.slice(offset, offset + SIZE), (node) => node.name)) : empty("There are no such nodes.")),
+    (!isNarrowed || show === "quarantined") && quarantineCard(listed, route),
+    !isNarrowed && [windowsCard(nodes, route), machinesCard(capacity)],
+    card(
+      ["Nodes", listed.length < nodes.length && h("span.dim", `${number(listed.length)} of ${number(nodes.length)}`)],
+      listed.length > 0 && h("div.nodes.compact", table(columns, pageOf(route, listed, SIZE), (node) => node.name)),
+      !listed.length && empty(all.length ? [nothing, everything] : "There are no nodes. A pool that grows has none until a job needs one."),
+    ),
     pager(route, listed.length, SIZE),
     limitsCard(capacity),
   ];
 }
 
-const heldMilli = (gpu) => gpu.holders.reduce((sum, holder) => sum + holder.milli, 0);
+function isFound(node, sought) {
+  return [node.name, node.gpus[0]?.model ?? "", ...Object.values(node.job_names)].some((text) => matches(text, sought)) || node.jobs.includes(sought);
+}
 
 /** In thousandths of a GPU, by state. They add up to the node's GPUs. */
 function amounts(node) {
-  const held = node.gpus.reduce((sum, gpu) => sum + heldMilli(gpu), 0);
+  const sum = (gpus, milliOf) => gpus.reduce((total, gpu) => total + milliOf(gpu), 0);
   const { free_gpu_milli: free, reserved_gpu_milli: reserved, stranded_gpu_milli: stranded } = node;
-  return { held, free, reserved, stranded, unavailable: Math.max(0, node.gpus.length * 1000 - held - free - reserved - stranded) };
+  const held = sum(node.gpus, heldMilli);
+  const outside = sum(node.gpus, (gpu) => (gpu.state === "outside" ? 1000 - gpu.free_milli : 0));
+  const unavailable = Math.max(0, node.gpus.length * 1000 - held - free - reserved - stranded - outside);
+  return { held, free, reserved, stranded, outside, unavailable };
 }
 
-function tiles(nodes) {
+function tiles(nodes, route) {
   const all = nodes.map(amounts);
-  const tile = ([state, [tone, letter, meaning]]) =>
-    h(
-      "div.card.tile",
-      { "data-key": state },
+  const tile = ([state, [name, meaning]]) => {
+    const total = all.reduce((sum, each) => sum + each[state], 0) / 1000;
+    const isChosen = route.query.show === state;
+    return (
+      (total > 0 || state !== "outside") &&
       h(
-        "div",
-        h("span.label", square(tone, letter, { "aria-hidden": "true" }), capital(state)),
-        h("strong", number(all.reduce((sum, each) => sum + each[state], 0) / 1000)),
-        h("small", meaning),
-      ),
+        "a.card.tile",
+        { "data-key": state, href: relink(route, { show: isChosen ? "" : state }), "aria-current": isChosen && "true" },
+        h("span.label", h(`span.gpu.fill.${GPU_TONES[state]}`), name),
+        h("strong", number(total)),
+        h("small", (state === "unavailable" && causes(nodes)) || meaning),
+      )
     );
+  };
   return h("div.tiles", Object.entries(STATES).map(tile));
 }
 
-const square = (tone, letter, attributes) => h(`span.gpu.fill.${tone}`, attributes, letter && h("b", letter));
-
-function gpuCell(gpu) {
-  const [tone, letter] = STATES[gpu.state] ?? STATES.unavailable;
-  const holders = gpu.holders.map(({ job, team, milli }) => `${job} (${team}${milli < 1000 ? `, ${number(milli / 1000)}` : ""})`);
-  const whose = holders.length ? ` by ${holders.join(", ")}` : gpu.reserved_for ? ` for ${gpu.reserved_for}` : "";
-  const title = `GPU ${gpu.index}: ${gpu.state}${whose}`;
-  return square(tone, letter, { role: "img", "aria-label": title, title, style: `--held: ${heldMilli(gpu) / 10}%` });
+/** Such as `8 cordoned, 1 unhealthy`. */
+function causes(nodes) {
+  const idle = nodes.flatMap((node) => node.gpus.filter((gpu) => ["unavailable", "unhealthy"].includes(gpu.state)).map((gpu) => stateOf(node, gpu)));
+  return [...Map.groupBy(idle, (cause) => cause)].map(([cause, each]) => `${number(each.length)} ${cause}`).join(", ");
 }
 
-function hardware({ gpus: [gpu], pool }) {
-  return gpu ? `${gpu.model}${gpu.memory_bytes ? ` ${bytes(gpu.memory_bytes)}` : ""}` : `pool ${pool}`;
-}
-
-function inUse(node) {
-  const line = (all, free, write, noun) => h("div.share", meter((all - free) / (all || 1)), `${write(all - free)} of ${write(all)}${noun}`);
-  return [
-    line(node.cpu_milli, node.free_cpu_milli, (milli) => number(milli / 1000), " cores"),
-    line(node.memory_bytes, node.free_memory_bytes, (size) => (size ? bytes(size) : "0"), ""),
+function quarantineCard(nodes, route) {
+  const all = nodes.filter((node) => node.quarantine);
+  const shown = route.query.show ? pageOf(route, all, SIZE) : all.slice(0, FEW);
+  const evidence = ({ name, quarantine }) =>
+    quarantine.evidence.length ? h("a", { href: nodeHref(name) }, count(quarantine.evidence.length, "failed run")) : null;
+  const columns = [
+    ["Node", (node) => nodeLink(node.name), "lead"],
+    ["For", (node) => age(node.quarantine.since), "number titled"],
+    ["Why, and its way back", (node) => prose(node.quarantine.message), "wide"],
+    ["Evidence", evidence, "titled"],
   ];
+  const more = !route.query.show && all.length > FEW && h("a", { href: relink(route, { show: "quarantined" }) }, `All ${number(all.length)}`);
+  return all.length > 0 && card(["Quarantined", more], h("div.compact", table(columns, shown, (node) => node.name)));
 }
 
-function fenceCell(fence) {
-  if (!fence) return null;
-  const [tone, text] = FENCES[fence.status] ?? ["off", fence.status.replaceAll("_", " ")];
-  return h("details.fence", h("summary", badge(tone, text)), h("p.dim", sentence(fence.message)));
-}
-
-function notes(node) {
-  const reservedFor = [...new Set(node.gpus.map((gpu) => gpu.reserved_for).filter(Boolean))];
-  const jobs = (ids) => [ids.slice(0, JOBS_NAMED).map((id) => [jobLink(id), " "]), ids.length > JOBS_NAMED && `and ${ids.length - JOBS_NAMED} more`];
-  return [
-    node.jobs.length > 0 && h("div.ids", jobs(node.jobs)),
-    reservedFor.length > 0 && h("div.ids", "Reserved for ", jobs(reservedFor)),
-    node.quarantine && h("div", `Quarantined: ${node.quarantine.message}.`),
-    node.quarantine?.evidence.length > 0 && h("div.ids", "Failed here: ", jobs(node.quarantine.evidence.map((run) => run.job))),
-    ...node.restrictions.map((restriction) => h("div", sentence(restriction))),
-    node.stranded_why && h("div", `Stranded: ${node.stranded_why}.`),
-    node.outside?.pods.length > 0 && h("div", `Used by pods that Fabric did not start: ${node.outside.pods.join(", ")}.`),
-    node.gpus.some((gpu) => gpu.state === "unhealthy") && h("div", "It has an unhealthy GPU."),
-    node.blind && h("div", "Its GPU telemetry is missing."),
-    node.note && h("div", sentence(node.note)),
+function windowsCard(nodes, route) {
+  const pairs = nodes.flatMap((node) => node.windows.map((window) => ({ window, name: node.name })));
+  const rows = [...Map.groupBy(pairs, ({ window }) => JSON.stringify(window)).values()]
+    .map((each) => ({ ...each[0].window, names: each.map(({ name }) => name) }))
+    .sort((a, b) => Date.parse(a.starts) - Date.parse(b.starts));
+  const where = ({ names }) =>
+    names.length > FEW ? h("a", { href: relink(route, { show: "planned" }) }, count(names.length, "node")) : names.map((name, index) => [index > 0 && ", ", nodeLink(name)]);
+  const columns = [
+    ["What", windowName, "lead"],
+    ["When", (window) => h("span", windowSpan(window))],
+    ["Nodes", where],
+    ["Note", (window) => window.note && h("span.own", window.note), "wide"],
   ];
+  const rule = h("span.dim", "A job starts on these nodes only if its timeout ends first, or the reservation is its team's");
+  return rows.length > 0 && card(["Maintenance and reservations", rule], h("div.compact", table(columns, rows)));
 }

@@ -12,10 +12,13 @@ export const now = () => Date.now() + skewMs;
 export const elapsed = (start, end) => Math.max(0, (end ? Date.parse(end) : now()) - Date.parse(start));
 
 export const number = (value) => NUMBER.format(value);
-export const count = (value, noun) => `${number(value)} ${noun}${value > 0 && value <= 1 ? "" : "s"}`;
+export const count = (value, noun, plural = `${noun}s`) => `${number(value)} ${value > 0 && value <= 1 ? noun : plural}`;
+export const words = (code) => code.replaceAll("_", " ");
+/** A value as a job file has it. */
+export const written = (value) => (typeof value === "string" ? value : JSON.stringify(value));
 export const percent = (part) => `${Math.round(part * 100)}%`;
 /** A name such as `a100-1` keeps its case. */
-export const capital = (text) => (/^\S*\d/.test(text) ? text : text.charAt(0).toUpperCase() + text.slice(1));
+export const capital = (text) => (/^\S*[\d/_-]/.test(text) ? text : text.charAt(0).toUpperCase() + text.slice(1));
 export const sentence = (text) => capital(text) + (/[.?!]$/.test(text) ? "" : ".");
 
 /** The two largest units: `250ms`, `45s`, `1m30s`, `14m`, `2d4h`. */
@@ -30,6 +33,19 @@ export function duration(ms) {
 export function bytes(size) {
   const power = Math.min(SIZES.length - 1, Math.floor(Math.log2(Math.max(1, size)) / 10));
   return `${Number((size / 1024 ** power).toFixed(1))}${SIZES[power]}`;
+}
+
+/** Of an extended resource: huge pages are a size, and all else a count. */
+export const amountOf = (resource, amount) => (resource.startsWith("hugepages-") && amount ? bytes(amount) : number(amount));
+
+/** `[0, 1, 2, 5]` as `0–2, 5`. */
+export function ranges(numbers) {
+  const runs = [];
+  for (const each of numbers) {
+    if (runs.at(-1)?.at(-1) === each - 1) runs.at(-1).push(each);
+    else runs.push([each]);
+  }
+  return runs.map((run) => (run.length > 1 ? `${run[0]}–${run.at(-1)}` : run[0])).join(", ");
 }
 
 export function gpuTime(seconds) {

@@ -2,7 +2,8 @@
 
 import { h } from "./dom.js";
 import { capital, number } from "./format.js";
-import { badge, jobHref, link } from "./parts.js";
+import { badge } from "./parts.js";
+import { link } from "./route.js";
 import { signOut } from "./session.js";
 
 const THEME = "fabric-theme";
@@ -14,11 +15,12 @@ function switchTheme() {
   localStorage.setItem(THEME, (root.dataset.theme = isDark ? "light" : "dark"));
 }
 
-function findJob(event) {
+function find(event) {
   event.preventDefault();
-  const id = new FormData(event.target).get("id").trim();
-  if (id) location.hash = jobHref(id);
+  const q = new FormData(event.target).get("q").trim();
+  if (q) location.hash = link("find", { q });
   event.target.reset();
+  document.getElementById("main").focus({ preventScroll: true });
 }
 
 export function topBar({ route, sections, caller, summary, isLive }) {
@@ -35,17 +37,17 @@ export function topBar({ route, sections, caller, summary, isLive }) {
     h("nav", { "aria-label": "Sections" }, sections.map(tab)),
     h(
       "form",
-      { role: "search", onsubmit: findJob },
-      h("input", { id: "find", name: "id", placeholder: "Job id  ( / )", "aria-label": "Job id", autocomplete: "off" }),
+      { role: "search", onsubmit: find },
+      h("input", { id: "find", name: "q", placeholder: "Job, label or node  ( / )", "aria-label": "Find", autocomplete: "off", autocapitalize: "none" }),
     ),
     isLive ? badge("run", "live") : badge("bad", "not live"),
-    h("span.dim", caller.name),
+    h("span.dim.caller", { title: caller.name }, caller.name),
     h("button.quiet", { onclick: switchTheme }, "Theme"),
     h("button.quiet", { onclick: signOut }, "Sign out"),
   ];
 }
 
-/** `/` finds a job, `1` to `5` change section, and `j` and `k` move between rows. */
+/** `/` finds something, `1` to `5` change section, and `j` and `k` move between rows. */
 export function listenForKeys(sections) {
   addEventListener("keydown", (event) => {
     const { key, target } = event;
@@ -60,5 +62,6 @@ export function listenForKeys(sections) {
 
 function moveRow(step) {
   const rows = [...document.querySelectorAll("[data-row]")];
-  rows[Math.max(0, rows.indexOf(document.activeElement) + step)]?.focus();
+  const own = document.activeElement.closest("tr")?.querySelector("[data-row]") ?? document.activeElement;
+  rows[Math.max(0, rows.indexOf(own) + step)]?.focus();
 }

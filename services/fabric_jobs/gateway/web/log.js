@@ -2,15 +2,16 @@
 
 import { get, jobPath } from "./api.js";
 import { h } from "./dom.js";
-import { card, choice } from "./parts.js";
+import { card } from "./parts.js";
+import { chosenReplica, replicaChoices } from "./replicas.js";
 
 const PIECE_BYTES = 256 * 1024;
 const KEPT_CHARACTERS = 100_000;
 const ESCAPES = /\x1b\[[0-?]*[ -/]*[@-~]/g;
 
 export async function readLog(job, query, previous) {
-  const which = { run: Number(query.run) || job.runs.length, replica: Number(query.replica) || 0 };
-  const log = previous?.run === which.run ? previous : { ...which, text: "", offset: 0, isCut: false };
+  const which = chosenReplica(job, query);
+  const log = previous?.run === which.run && previous.replica === which.replica ? previous : { ...which, text: "", offset: 0, isCut: false };
   const read = (offset) => get(`${jobPath(job.id)}/logs`, { ...which, offset });
   try {
     const { start, piece } = await lastPiece(read, log.offset);
@@ -44,19 +45,16 @@ export function logCard(job, log, route) {
   // A progress bar redraws its line after a carriage return, and only its last state matters.
   const lines = log.text.replace(ESCAPES, "").split("\n");
   const text = lines.map((line) => line.replace(/\r+$/, "").split("\r").at(-1)).join("\n");
-  const runs = [["", "Latest"], ...job.runs.map(({ run }) => [run, run])];
-  const replicas = job.runs[0].slots.map((_, index) => [index || "", index]);
   return card(
     [
       "Log",
       h(
         "div.controls",
         log.isCut && h("span.dim", "Only its end is shown. ", h("code", `fabctl logs ${job.id}`), " prints it all."),
-        job.runs.length > 1 && choice(route, "run", "Run", runs),
-        replicas.length > 1 && choice(route, "replica", "Replica", replicas),
+        replicaChoices(job, route),
       ),
     ],
     log.error && h("p.problem", log.error.message),
-    h("div.log", { tabindex: 0, role: "region", "aria-label": "Output" }, h("pre", text || h("span.dim", "It has printed nothing."))),
+    h("div.log", { tabindex: 0, role: "region", "aria-label": "Output" }, h("pre", text || (!log.error && h("span.dim", "It has printed nothing.")))),
   );
 }

@@ -1,8 +1,8 @@
 // What several pages are made of.
 
-import { search } from "./api.js";
 import { h } from "./dom.js";
-import { clock, duration, elapsed, now, number } from "./format.js";
+import { clock, duration, elapsed, now, number, sentence } from "./format.js";
+import { jobHref, link, nodeHref } from "./route.js";
 
 /** Each phase has a tone, and each tone a colour, a sign and a texture. */
 const TONES = {
@@ -23,20 +23,45 @@ export const PHASES = Object.keys(TONES);
 export const toneOf = (phase) => TONES[phase] ?? "off";
 export const isFinal = (phase) => ["succeeded", "failed", "cancelled", "rejected"].includes(phase);
 
+export const isWaiting = (phase) => ["submitted", "queued", "admitted", "provisioning"].includes(phase);
+/** Its run has been told to stop, and has not yet. */
+export const isStopping = (job) => Boolean(job.runs.at(-1)?.reason) && !job.runs.at(-1).ended;
+export const mayRead = (caller, team) => caller.is_operator || caller.reads.includes(team);
+export const mayChange = (caller, team) => caller.is_operator || caller.submits_to.includes(team);
+
 export const badge = (tone, text) => h(`span.badge.${tone}`, text);
 export const phaseBadge = (phase) => badge(toneOf(phase), phase);
-export const link = (path, query = {}) => `#/${path}${search(query)}`;
-export const jobHref = (id, query) => link(`jobs/${encodeURIComponent(id)}`, query);
-export const jobLink = (id) => h("a.id", { href: jobHref(id) }, id);
+export const jobBadge = (job) => (isStopping(job) ? badge("wait", "stopping") : phaseBadge(job.phase));
+export const jobLink = (id, name) => h(name ? "a.own" : "a.id", { href: jobHref(id), title: name && id }, name || id);
+export const nodeLink = (name) => h("a", { href: nodeHref(name) }, name);
 export const time = (moment, options) => h("time", { datetime: moment, title: moment }, clock(moment, options));
 export const age = (moment) => h("time", { datetime: moment, title: moment }, duration(Math.max(1000, elapsed(moment))));
-export const none = () => h("span.dim", "–");
+export const none = () => h("span.dim.none", "–");
 export const empty = (...text) => h("p.empty", text);
 
 export const jobCell = (job) => [
-  h("a.name", { href: jobHref(job.id), "data-row": true }, job.name || job.id),
-  h("div.id.dim", job.id),
-];
+  h("a.name", { href: jobHref(job.id), title: job.name || null, "data-row": true }, job.name || job.id),
+  job.name && h("div.id.dim", job.id),
+  labels(job),
+].filter(Boolean);
+
+export function labels({ labels: all = {} }) {
+  const tags = Object.entries(all).map(([key, value]) => `${key}=${value}`);
+  return tags.length > 0 && h("div.labels", tags.map((tag) => h("a", { href: link("jobs", { q: /\s/.test(tag) ? `"${tag}"` : tag }) }, tag)));
+}
+
+const MARKED = /`([^`]+)`|(\d{4}-\d\d-\d\dT[\d:.]+Z)|(?<![\w/-])((?=[a-z]*\d)[0-9a-hjkmnp-tv-z]{14}(?:-[a-z0-9]+)*)(?![\w/-])/;
+
+/** One of Fabric's messages as a sentence, with its code set off, its times in the reader's zone and its jobs as links. */
+export function prose(message) {
+  const kinds = [(text) => text, (code) => h("code", code), (moment) => (Date.parse(moment) ? time(moment) : moment), (id) => jobLink(id)];
+  return sentence(message).split(MARKED).map((piece, index) => (piece ? kinds[index % kinds.length](piece) : null));
+}
+
+export function complaint({ message, problems = [] }) {
+  const untold = problems.filter((problem) => !message.includes(problem.message));
+  return [h("p.lines", message), untold.length > 0 && h("ul", untold.map((problem) => h("li", problem.path && `${problem.path}: `, problem.message)))];
+}
 
 export function heading(title, summary, ...controls) {
   return h("div.heading", h("div", h("h1", title), h("p.dim", summary)), h("div.controls", controls));
@@ -53,9 +78,10 @@ export function facts(pairs) {
   return h("dl.facts", given.map(([label, value]) => h("div", h("dt", label), h("dd", value))));
 }
 
-/** `columns` are [title, cell(row), class]. */
+/** `columns` are [title, cell(row), class]. On a narrow screen a row wraps, and a cell that is `titled` repeats its title. */
 export function table(columns, rows, keyOf) {
-  const cells = (row) => columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row) ?? none()));
+  const cells = (row) =>
+    columns.map(([title, cell, kind]) => h("td", { class: kind, "data-title": kind?.includes("titled") && title }, cell(row) ?? none()));
   return h(
     "div.scroll",
     h(
@@ -63,39 +89,6 @@ export function table(columns, rows, keyOf) {
       h("thead", h("tr", columns.map(([title, , kind]) => h("th", { scope: "col", class: kind }, title)))),
       h("tbody", rows.map((row) => h("tr", { "data-key": keyOf?.(row) }, cells(row)))),
     ),
-  );
-}
-
-/** A choice that lives in the address. `options` are [value, text]; the empty value is the default. */
-export function choice(route, name, label, options) {
-  const onchange = ({ target }) => {
-    location.hash = link(route.path, { ...route.query, offset: "", cursor: "", [name]: target.value });
-  };
-  const chosen = route.query[name] ?? "";
-  const items = options.map(([value, text]) => h("option", { value, selected: String(value) === chosen }, text));
-  return h("label.choice", h("span", label), h("select", { onchange, "aria-label": label }, items));
-}
-
-export function teamChoice(route, teams) {
-  return choice(route, "team", "Team", [["", "All"], ...teams.map((team) => [team, team])]);
-}
-
-export const offsetOf = (route) => Math.max(0, Number.parseInt(route.query.offset) || 0);
-
-export function pager(route, total, size) {
-  const offset = offsetOf(route);
-  if (!offset && total <= size) return null;
-  const last = Math.floor(Math.max(0, total - 1) / size) * size;
-  const to = (text, target, isPossible) =>
-    isPossible && h("a.button", { "data-key": text, href: link(route.path, { ...route.query, offset: target || "" }) }, text);
-  return h(
-    "nav.pager",
-    { "aria-label": "Pages" },
-    h("span.dim", `${number(Math.min(total, offset + 1))}–${number(Math.min(total, offset + size))} of ${number(total)}`),
-    to("First", 0, offset > size),
-    to("Previous", Math.min(last, Math.max(0, offset - size)), offset > 0),
-    to("Next", offset + size, offset < last),
-    to("Last", last, offset + size < last),
   );
 }
 

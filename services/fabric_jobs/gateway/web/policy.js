@@ -2,14 +2,15 @@
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { capital, number, percent, sentence } from "./format.js";
+import { capital, number, percent, sentence, words } from "./format.js";
 import { badge, card, empty, facts, heading, meter, table } from "./parts.js";
+import { link } from "./route.js";
 
 export const everyMs = 5000;
 export const load = () => get("policy");
 
 export function view({ rules, teams, shortfalls, estimates, note }) {
-  const rule = ({ name, text }) => h("li", h("strong", `${capital(name.replaceAll("_", " "))}. `), text);
+  const rule = ({ name, text }) => h("li", h("strong", `${capital(words(name))}. `), text);
   return [
     heading("Policy", "The rules in force. Each admission names the one that decided it."),
     shortfalls.map(({ resource, message }) => card([`Shortfall of ${resource}`, badge("bad", "overpromised")], h("p", sentence(message)))),
@@ -19,13 +20,15 @@ export function view({ rules, teams, shortfalls, estimates, note }) {
   ];
 }
 
+const name = (row) => h("strong", row.is_department ? row.name : h("a", { href: link("teams", { team: row.name }), "data-row": true }, row.name));
+
 const COLUMNS = [
-  ["Team", (row) => [h("strong", row.name), h("span.dim", row.is_department ? " department" : row.department && ` in ${row.department}`)]],
-  ["Weight", (row) => number(row.weight), "number"],
-  ["Guaranteed", (row) => row.guaranteed.join(", ") || null],
-  ["Limits", (row) => row.limits.join(", ") || null],
-  ["GPUs held", (row) => number(row.gpus_held), "number"],
-  ["Recent use", (row) => h("div.share", meter(row.recent_share), h("span", percent(row.recent_share))), "wide"],
+  ["Team", (row) => [name(row), h("span.dim", row.is_department ? " department" : row.department && ` in ${row.department}`)], "lead"],
+  ["Weight", (row) => number(row.weight), "number titled"],
+  ["Guaranteed", (row) => row.guaranteed.join(", ") || null, "wraps titled"],
+  ["Limits", (row) => row.limits.join(", ") || null, "wraps titled"],
+  ["GPUs held", (row) => number(row.gpus_held), "number titled"],
+  ["Recent use", (row) => h("div.share", meter(row.recent_share), h("span", percent(row.recent_share))), "wide titled"],
 ];
 
 const record = (estimates) =>

@@ -1,46 +1,59 @@
 // The files that a job published.
 
-import { ask } from "./actions.js";
-import { jobPath, send } from "./api.js";
+import { download, jobPath } from "./api.js";
+import { matches, pageOf, pager, searchBox } from "./controls.js";
+import { actionButton } from "./dialog.js";
 import { h } from "./dom.js";
-import { bytes, count } from "./format.js";
+import { bytes, count, words } from "./format.js";
 import { badge, card, empty, table } from "./parts.js";
 
-const MOST_ROWS = 100;
+const SIZE = 25;
 // A download passes through the page's memory.
 const MOST_BYTES = 256 * 1024 ** 2;
+const WHY_SKIPPED = {
+  link_leaves_outputs: "a link that leads out of the run's folders",
+  not_a_file: "a pipe, socket, device or loop of links",
+  unsafe_name: "its name is not UTF-8, or its path is too long or too deep",
+  unreadable: "a broken link, or not readable",
+  too_many_files: "the run left too many files",
+};
 
-export function resultsCard(job, manifest) {
+export const saveButton = (label, path, query, name, selector = "button.link") =>
+  actionButton({ name: `save ${path}`, label, isHarmless: true, run: () => download(path, query, name) }, selector);
+
+export function resultsCard(job, manifest, route) {
   if (manifest.error) return card("Results", h("p.problem", manifest.error.message));
-  const files = [...manifest.files, ...manifest.partial];
-  const partial = new Set(manifest.partial);
-  const name = (file) => [
-    file.size_bytes > MOST_BYTES ? file.path : h("button.link", { onclick: () => save(job, file.path) }, file.path),
-    partial.has(file) && [" ", badge("off", "partial")],
-  ];
+  const { files, partial, skipped, logs } = manifest;
+  const kept = [...files, ...partial];
+  const all = [...skipped, ...kept, ...logs];
+  const rows = route.query.file ? all.filter((file) => matches(file.path, route.query.file)) : all;
+  const name = (file) => {
+    if (file.reason) return [file.path, " ", badge("bad", "not published"), h("div.dim", WHY_SKIPPED[file.reason] ?? words(file.reason))];
+    const steps = file.path.split("/");
+    const isSavable = file.size_bytes <= MOST_BYTES && !file.path.includes("\n");
+    return [
+      isSavable ? saveButton(file.path, `${jobPath(job.id)}/files/${steps.map(encodeURIComponent).join("/")}`, {}, steps.at(-1)) : file.path,
+      partial.includes(file) && [" ", badge("off", "partial")],
+    ];
+  };
   const columns = [
     ["File", name, "wide"],
-    ["Size", (file) => bytes(file.size_bytes), "number"],
-    ["SHA-256", (file) => h("span.id", { title: file.sha256 }, file.sha256.slice(0, 12)), "dim"],
+    ["Size", (file) => file.sha256 && bytes(file.size_bytes), "number"],
+    ["SHA-256", (file) => file.sha256 && h("span.id", { title: file.sha256 }, file.sha256.slice(0, 12)), "dim"],
   ];
-  const size = bytes(files.reduce((sum, file) => sum + file.size_bytes, 0));
+  const size = bytes(kept.reduce((sum, file) => sum + file.size_bytes, 0));
+  const summary = [kept.length ? `${count(kept.length, "output file")}, ${size}` : "no output files", skipped.length > 0 && `${skipped.length} not published`];
   return card(
-    ["Results", h("span.dim", `${count(files.length, "file")}, ${size}`)],
-    files.length ? h("div.compact", table(columns, files.slice(0, MOST_ROWS))) : empty("It wrote no output files."),
-    files.length > MOST_ROWS && h("p.dim", `And ${count(files.length - MOST_ROWS, "more file")}.`),
-    manifest.skipped.length > 0 && h("p.problem", `Not copied: ${count(manifest.skipped.length, "item")}. The manifest says why.`),
-    h("p.dim", h("code", `fabctl download ${job.id}`), " fetches and verifies everything."),
+    ["Results", h("span.dim", summary.filter(Boolean).join(" · "))],
+    all.length > SIZE && searchBox(route, "file", "Find a file"),
+    rows.length ? h("div.compact", table(columns, pageOf(route, rows, SIZE, "files"))) : empty("There are no such files."),
+    pager(route, rows.length, SIZE, "files"),
+    h(
+      "p.dim",
+      saveButton("The manifest", `${jobPath(job.id)}/manifest`, {}, "manifest.json"),
+      " lists everything. ",
+      h("code", `fabctl download ${job.id}`),
+      " fetches and verifies it all, large files too.",
+    ),
   );
-}
-
-async function save(job, path) {
-  const steps = path.split("/");
-  try {
-    const response = await send(`${jobPath(job.id)}/files/${steps.map(encodeURIComponent).join("/")}`);
-    const href = URL.createObjectURL(await response.blob());
-    h("a", { href, download: steps.at(-1) }).click();
-    URL.revokeObjectURL(href);
-  } catch (error) {
-    await ask("The download failed", error.message);
-  }
 }

@@ -5,6 +5,7 @@ import { h, patch } from "./dom.js";
 import * as session from "./session.js";
 
 const TICKET = /[?&]ticket=([\w=%-]+)/;
+const AGAIN_AFTER_MS = 2000;
 
 /** Gives the caller, once there is one. */
 export async function signedIn(main) {
@@ -12,25 +13,39 @@ export async function signedIn(main) {
   addEventListener("hashchange", () => TICKET.test(location.hash) && location.reload());
   let problem;
   try {
-    await redeemTicket();
+    await redeemTicket(main);
   } catch (error) {
     problem = error.message;
   }
   await session.borrow();
   try {
-    if (session.token()) return await get("whoami");
+    if (session.token()) return await persistently(main, () => get("whoami"));
   } catch (error) {
-    problem = error.message;
-    if (error.status === 401) session.forget();
+    problem = error.status === 401 ? "You were signed out: your token has been revoked, or has expired." : error.message;
+    session.forget();
   }
   return new Promise((resolve) => ask(main, resolve, problem));
 }
 
-async function redeemTicket() {
+/** For what the page cannot start without. It says what is wrong, and asks until the token is refused or an answer comes. */
+export async function persistently(main, request) {
+  for (;;) {
+    try {
+      return await request();
+    } catch (error) {
+      if (error.status === 401) throw error;
+      patch(main, h("div.card.failure", { role: "alert" }, h("h1", "Fabric cannot be reached"), h("p", `${error.message} Trying again.`)));
+      await new Promise((resolve) => setTimeout(resolve, AGAIN_AFTER_MS));
+    }
+  }
+}
+
+async function redeemTicket(main) {
   const [found, ticket] = TICKET.exec(location.hash) ?? [];
   if (!found) return;
   history.replaceState(null, "", location.hash.replace(found, ""));
-  session.keep((await post("web/sign-in", { bearer: decodeURIComponent(ticket) })).token);
+  const bearer = decodeURIComponent(ticket);
+  session.keep((await persistently(main, () => post("web/sign-in", { bearer }))).token);
 }
 
 function ask(main, resolve, problem) {

@@ -1,8 +1,9 @@
 // A job's life as a bar, and as the intervals that tile it.
 
 import { h } from "./dom.js";
-import { count, duration, elapsed, percent, sentence } from "./format.js";
-import { card, isFinal, jobHref, jobLink, phaseBadge, table, time, toneOf } from "./parts.js";
+import { count, duration, elapsed, percent } from "./format.js";
+import { card, isFinal, jobLink, phaseBadge, prose, table, time, toneOf } from "./parts.js";
+import { jobHref } from "./route.js";
 
 const MOST_ROWS = 200;
 const LABELLED_FROM = 0.09;
@@ -33,6 +34,7 @@ export function timelineCard(job, intervals, past) {
     h("div.bar", { role: "img", "aria-label": summary }, lived.map(segment)),
     h("div.axis.dim", time(job.submitted, { seconds: true }), isFinal(job.phase) ? time(job.since, { seconds: true }) : h("span", "now")),
     spans.length > MOST_ROWS && h("p.dim", `The last ${MOST_ROWS} of ${spans.length} intervals. fabctl timeline lists them all.`),
+    past?.error && h("p.problem", `Who held the GPUs cannot be shown. ${past.error.message}`),
     h("div.compact", table(columns, spans.slice(-MOST_ROWS))),
   );
 }
@@ -40,11 +42,11 @@ export function timelineCard(job, intervals, past) {
 const total = (spans) => spans.reduce((sum, span) => sum + span.ms, 0);
 
 function reason(job, span, past) {
-  if (!WAITS.includes(span.phase) || span.ms < 1000 || !span.end) return h("div.clamp", sentence(span.message));
+  if (!WAITS.includes(span.phase) || span.ms < 1000 || !span.end) return prose(span.message);
   const middle = new Date(Date.parse(span.start) + span.ms / 2);
   const isAsked = past && Date.parse(past.at) === middle.getTime();
   return [
-    sentence(span.message),
+    prose(span.message),
     " ",
     isAsked ? holders(past) : h("a", { href: jobHref(job.id, { at: middle.toISOString() }) }, "Who held the GPUs?"),
   ];
