@@ -95,6 +95,11 @@ def test_pods_that_run_at_once_are_a_gang_and_others_a_sweep(spec, replicas, swe
     assert (content.get("replicas"), content.get("sweep")) == (replicas, sweep)
 
 
+@pytest.mark.parametrize(("given", "at_once"), [({}, 1), ({"parallelism": 3}, 3)])
+def test_a_sweep_runs_no_more_at_a_time_than_the_job_did(given, at_once):
+    assert converted(job({"completions": 9} | given)).content["max_parallel"] == at_once
+
+
 @pytest.mark.parametrize("shell", sorted(SHELLS))
 def test_a_shells_dollars_are_left_as_the_kubelet_would_leave_them(shell):
     words = [f"/bin/{shell}", "-ec", "echo $HOME $(date) $$(N) $(N) $(JOB_COMPLETION_INDEX)"]
@@ -159,6 +164,7 @@ def test_a_cron_job_is_its_template_without_the_schedule():
         (job({"completions": 10**9}), "a sweep has at most 1,000 jobs"),
         (f"{job()}\n---\n{job()}", "original:3: Job: is a second job"),
         ("{apiVersion: ray.io/v1, kind: RayJob, metadata: {name: a}}", "RayJob/a: its pods are made by"),
+        ("{apiVersion: apps/v1, kind: Deployment}", "Queue it as it is, with the label fabric.dev/team"),
         ("{apiVersion: batch.volcano.sh/v1alpha1, kind: Job}", "not a batch/v1 Job"),
     ],
 )

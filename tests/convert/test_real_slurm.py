@@ -38,7 +38,7 @@ DIRECTIVES = {
     "comments and indentation": "-t 7 --mem=1G # -c 9\n##SBATCH -c 8\n #SBATCH -N 2\n# SBATCH -c 3",
     "abbreviations": "--job='a-b' --cpus-per-t \"3\" --acco=vision --tasks-per-node 2 --mem=1G -t 8",
     "the least CPUs of a node, and its disk": "--mincpus=10 --tmp=200G --mem=1G -t 30",
-    "an array with a step": "--array=1-7:3,20 --gpus=1 --mem=5G -t 0:45",
+    "an array with a step and a throttle": "--array=1-7:3,20%4 --gpus=1 --mem=5G -t 0:45",
 }
 
 
@@ -95,6 +95,7 @@ def test_a_converted_script_asks_for_what_slurm_allocates_it(slurm, submitted, n
     }
     assert (job.resources.scratch_bytes or 0) == binary(said["MinTmpDiskNode"])
     assert (job.name, job.team) == (said["JobName"].removesuffix(".sh"), said["Account"])
+    assert job.max_parallel == (int(said.get("ArrayTaskThrottle", 0)) or None)
     tasks = slurm.call("squeue", "--noheader", "--array", "--format=%K", f"--jobs={submitted[name]}").split()
     assert set(map(str, job.sweep.get("index", ["N/A"]))) == set(tasks)
 

@@ -70,6 +70,7 @@ def test_a_script_saved_on_windows_reads_like_a_clean_one(encoding):
         ("-G1 -C a100|h100", "resources", {"gpu": {"count": 1, "models": ["a100", "h100"]}, "cpu": 1}),
         ("-n 12 --ntasks-per-node=4", "replicas", 3),
         ("--nodes=2-4", "replicas", 2),
+        ("--array=1-7:3,20%2", "max_parallel", 2),
         ("--array=1-7:3,20%2", "sweep", {"index": [1, 4, 7, 20]}),
         ("-Hv --job 'two words'", "name", "two words"),
         ("--export=ALL,PRICE=$5", "env", {"PRICE": "$5"}),
@@ -86,7 +87,7 @@ def test_options_have_slurms_meaning(directives, key, value):
     [
         ("--mem=0 -t UNLIMITED", "true", ["--time=UNLIMITED", "--mem=0"]),
         ("--gres=gpu:1,lscratch:50 -C ib", "true", ["--gres=lscratch:50", "--constraint=ib"]),
-        ("--array=0-9%2 -d afterok:12", "true", ["%2", "--dependency=afterok:12"]),
+        ("--array=0-9%2 -d afterok:12", "true", ["--dependency=afterok:12"]),
         ("--sites-own value", "true", ["--sites-own"]),
         ("-t 5", "nohup srun a\nsrun b\n./srun c", ["srun"]),
         ("-t 5 -t 6", "true", ["--time=5"]),

@@ -84,8 +84,9 @@ def _read(data: bytes, filename: str | None) -> tuple[Format | None, str, list[F
 
 def _why_not(item: Field) -> str:
     kind = item["kind"].peek()
+    instead = "Queue it as it is, with the label fabric.dev/team: see docs/workloads.md"
     if kind in _NO_END:
-        return "it has no end, and a job file is for work that ends"
+        return f"it has no end, and a job file is for work that ends. {instead}"
     if _WITH_A_CONTROLLER.fullmatch(kind):
-        return "its pods are made by a controller of its own, which a job file cannot stand in for"
+        return f"its pods are made by a controller, which a job file cannot stand in for. {instead}"
     return "it is not a batch/v1 Job or CronJob, a Pod, or one of Kueue's queues, cohorts and flavors"

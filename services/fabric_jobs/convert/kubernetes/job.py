@@ -88,8 +88,8 @@ def _carry_counts(spec: Field, draft: JobDraft) -> str | None:
     if completions > MAX_SWEEP_JOBS:
         spec["completions"].refuse(f"a sweep has at most {MAX_SWEEP_JOBS:,} jobs: split the Job")
     draft.put(("sweep", INDEX_PARAM), list(range(completions)), spec["completions"].place)
-    why = "each completion is a job of a sweep, and only the team's limit bounds how many run at once"
-    spec["parallelism"].leave_out(draft, why)
+    draft.put("max_parallel", parallelism, spec["parallelism"].place)
+    draft.differs(spec["completions"].place, "each completion is a job of a sweep, and waits by itself")
     return INDEX if is_indexed else None
 
 

@@ -10,7 +10,7 @@ from fabric_jobs.convert.scripts import Script
 from fabric_jobs.convert.slurm.allocation import carry_allocation
 from fabric_jobs.convert.slurm.body import carry_body, carry_image
 from fabric_jobs.convert.slurm.directives import Directives, parsed
-from fabric_jobs.convert.slurm.units import parse_indexes, parse_time_limit
+from fabric_jobs.convert.slurm.units import parse_count, parse_indexes, parse_time_limit
 from fabric_schemas.claim import NODE_LABEL
 
 _OWN_VARIABLES = "your shell's variables do not reach a job: pass each with `fabctl submit -e NAME`"
@@ -19,7 +19,7 @@ _ADVICE = {
     **dict.fromkeys(("mail-type", "mail-user"), "Fabric sends no mail: `fabctl wait` ends when the job does"),
     **dict.fromkeys(("constraint", "prefer"), "features are the site's own: see `node_labels` and `pools`"),
     **dict.fromkeys(("nice", "priority"), "`priority` names one of the operator's classes"),
-    "dependency": "Slurm's ids mean nothing here: for afterok, give Fabric's as `after`",
+    "dependency": "Slurm's ids mean nothing here: give Fabric's as `after`, and the condition as `when`",
     "deadline": "write `deadline` with a time zone. A job that misses it still runs",
     "hold": "use `fabctl hold` once it is submitted",
     "no-requeue": "a job whose node is lost always runs again",
@@ -72,10 +72,9 @@ def _carry_time_and_array(given: Directives, draft: JobDraft) -> None:
     if array := given.get("array"):
         indexes = parsed(array, lambda text: parse_indexes(text.partition("%")[0]))
         draft.put(("sweep", INDEX_PARAM), indexes, array.place)
-        if at_once := array.value.partition("%")[2]:
-            draft.leave_out(
-                array.place.about(f"%{at_once}"), "only the team's limit bounds how many run at once"
-            )
+        # To Slurm, %0 is no limit.
+        if at_once := parsed(array, lambda text: parse_count(text.partition("%")[2] or "0")):
+            draft.put("max_parallel", at_once, array.place)
 
 
 def _carry_placement(given: Directives, draft: JobDraft) -> None:
