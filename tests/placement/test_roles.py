@@ -9,6 +9,7 @@ from fabric_schemas.events.control import UpgradeFinished
 from fabric_schemas.events.jobs import Admitted
 from fabric_schemas.spec import Role
 from tests.support.builders import Log, claim, node, spec
+from tests.support.cloud import Burst
 from tests.support.simulation import Scenario, ms
 
 HEAD, WORKERS = (
@@ -71,6 +72,17 @@ def test_it_preempts_and_is_preempted_whole():
     assert fleet.running() == {"high"}
     fleet.until("3h")
     assert fleet.running() == {"low"}
+
+
+def test_machines_are_bought_for_its_workers_while_its_head_has_a_node():
+    fleet = Burst({}, node("c1", pool="cpu", cpu=32), pools=[{"name": "cpu"}])
+    fleet.tell(UpgradeFinished(rules=2))
+
+    job = fleet.submit("ray", **roles(HEAD, WORKERS))
+    fleet.until("10m")
+
+    assert fleet.bought() == ["p.octo", "p.octo"]
+    assert [len(slot.devices) for slot in job.run.slots] == [0, 8, 8]
 
 
 def test_within_a_rack_it_passes_over_one_that_holds_only_its_workers():

@@ -19,7 +19,7 @@ class GangRules:
     def observe(self, state: State, entry: Entry) -> None:
         if not isinstance(event := entry.event, JobEvent):
             self._spares_are_stale = True
-        elif (job := state.jobs.get(event.job)) and job.accepted and job.accepted.replicas > 1:
+        elif (job := state.jobs.get(event.job)) and job.accepted and job.accepted.size > 1:
             self._gangs[job.id], self._spares_are_stale = None, True
 
     def decide(self, state: State, now_ms: int) -> list[Event]:

@@ -40,7 +40,7 @@ def examine_workload(tools: Tools, request: Request) -> Findings:
         needs = Requirements.of(team, part, config)._replace(submitter=ACTOR)
         return tools.fleet.complete(needs, (), tools.service.now_ms()).verdict
 
-    spec, problems, unknown, pools = judge_roles(spec, tools.service.state, judge_part)
+    spec, problems, unknown, pools = judge_roles(spec, tools.service.state, tools.fleet, judge_part)
     problems += sizes.too_large(spec, tools.service.state.ledger, tools.service.bus.client.max_payload)
     if problems:
         return Findings(problems)

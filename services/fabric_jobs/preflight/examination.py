@@ -213,7 +213,7 @@ class _Examination:
             needs = Requirements.of(self._team, part, self._config, self._image)
             return self._tools.fleet.complete(needs, (), self._tools.service.now_ms()).verdict
 
-        judged = judge_roles(self._spec.with_roles(roles), self._state, judge_part)
+        judged = judge_roles(self._spec.with_roles(roles), self._state, self._tools.fleet, judge_part)
         self._spec, self._pools_by_claim = judged.spec, judged.pools
         findings.problems += judged.problems
         findings.pools = judged.pools[judged.spec.claim]

@@ -1,5 +1,6 @@
 """Verdicts on jobs, remembered until the fleet's shape or its rules change."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from fabric_jobs.capacity.supply import Supply
@@ -12,7 +13,7 @@ from fabric_jobs.preflight.requirements import Requirements
 from fabric_jobs.preflight.survey import Stock, Survey
 from fabric_jobs.state import State
 from fabric_schemas.config import Config
-from fabric_schemas.node import OutsideUse
+from fabric_schemas.node import Node, OutsideUse
 from fabric_schemas.units import MINUTE_MS
 
 _REMEMBERED = 4096
@@ -96,6 +97,20 @@ class Fleet:
                 return reading, verdict
             refused.append((reading, verdict))
         return min(refused, key=lambda pair: pair[1].distance)
+
+    def nodes_at_their_best(self) -> Iterator[Node]:
+        """Those of fixed pools, even if away or faulty, and the machines that growing pools have now."""
+        self._refresh()
+        for stock in self._stocks.values():
+            if stock.pool.grow:
+                known = self._state.ledger.nodes.values()
+                yield from (each.node for each in known if each.node.pool == stock.pool.name)
+                continue
+            for kind in stock.kinds:
+                for member in kind.members:
+                    yield kind.idle.node.model_copy(
+                        update={"name": member.name, "labels": member.node.labels}
+                    )
 
     def _drop_stale(self, now_ms: int) -> None:
         self._refresh()

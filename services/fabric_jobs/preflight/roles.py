@@ -7,6 +7,7 @@ from fabric_jobs.capacity.ledger import Ledger
 from fabric_jobs.capacity.search import find_room
 from fabric_jobs.policy.permissions import never_allowed
 from fabric_jobs.preflight.feasibility import Verdict
+from fabric_jobs.preflight.fleet import Fleet
 from fabric_jobs.state import State
 from fabric_schemas.claim import Claim
 from fabric_schemas.problems import Problem
@@ -22,7 +23,9 @@ class Judged(NamedTuple):
     """Those that could hold each of its parts."""
 
 
-def judge_roles(spec: JobSpec, state: State, judge_part: Callable[[JobSpec], Verdict]) -> Judged:
+def judge_roles(
+    spec: JobSpec, state: State, fleet: Fleet, judge_part: Callable[[JobSpec], Verdict]
+) -> Judged:
     verdicts = {part.claim: judge_part(part) for part in spec.parts()}
     problems = [
         each.model_copy(update={"message": f"role {spec.role_with(claim)}: {each.message}"})
@@ -43,18 +46,18 @@ def judge_roles(spec: JobSpec, state: State, judge_part: Callable[[JobSpec], Ver
         spec = spec.model_copy(update={"topology": spec.topology.model_copy(update=levels)})
     if spec.is_unlike and not (problems or unknown):
         problems += never_allowed(state.config, needs.team, spec, needs.submitter)
-        problems += _apart_only(spec, state, pools[spec.claim])
+        problems += _apart_only(spec, state, fleet, pools[spec.claim])
     return Judged(spec, list(dict.fromkeys(problems)), unknown, pools)
 
 
-def _apart_only(spec: JobSpec, state: State, main_pools: tuple[str, ...]) -> Iterator[Problem]:
+def _apart_only(spec: JobSpec, state: State, fleet: Fleet, main_pools: tuple[str, ...]) -> Iterator[Problem]:
     if any(claim.is_slice or claim.mig_profile for claim in spec.claims):
         yield Problem(code="bad_value", message="unlike roles can have only whole GPUs, or none")
         return
     idle = Ledger()
     idle.configure(state.config.pools, state.config.topology)
-    for known in state.ledger.nodes.values():
-        idle.report(known.node)
+    for node in fleet.nodes_at_their_best():
+        idle.report(node)
     if not any(pool.grow for pool in state.config.pools if pool.name in main_pools):
         if find_room(idle, spec) is None:
             message = "each of its roles fits the fleet, but not all at once: ask for less, or fewer replicas"
