@@ -6,6 +6,8 @@ from fabric_jobs.operations.nats_config import SERVICES
 from tests.support.kube_workloads import indexed_job, job_spec, manifest, pod, pod_spec, until_exists
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 LOW = {"priority": "low", "preemptible": "true"}
 
 
@@ -47,18 +49,9 @@ def kill_every_service(system):
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize(
-    ("gang", "disturb"),
-    [
-        pytest.param(a_job, lambda _: None, id="a_job-undisturbed"),
-        *(
-            pytest.param(each, kill_every_service, marks=pytest.mark.slow)
-            for each in (a_job, a_job_set, a_pytorch_job, a_ray_job)
-        ),
-    ],
-)
+@pytest.mark.parametrize("gang", [a_job, a_job_set, a_pytorch_job, a_ray_job])
 def test_it_waits_for_quota_starts_whole_is_preempted_whole_resumes_and_is_metered(
-    site, vision, tmp_path, gang, disturb
+    site, vision, tmp_path, gang
 ):
     name = f"gang{len(site.kubelet.bound)}x"
     wanted, size = gang(name, until_exists(tmp_path / "trained"))
@@ -74,7 +67,7 @@ def test_it_waits_for_quota_starts_whole_is_preempted_whole_resumes_and_is_meter
     assert not vision.pods(name)
 
     (tmp_path / "first").touch()
-    disturb(site.system)
+    kill_every_service(site.system)
     wait_until(lambda: len(vision.running(name)) == size, "all to run")
     [run] = site.system.until(job, "running").runs
     seats = {
@@ -84,14 +77,14 @@ def test_it_waits_for_quota_starts_whole_is_preempted_whole_resumes_and_is_meter
     assert seats == {replica: slot.node for replica, slot in enumerate(run.slots)}
 
     vision.apply(pod("urgent", pod_spec(until_exists(tmp_path / "urgent")), priority="high"))
-    disturb(site.system)
+    kill_every_service(site.system)
     vision.shown("pod/urgent", "running")
     assert not vision.running(name)
 
     (tmp_path / "urgent").touch()
     wait_until(lambda: len(vision.running(name)) == size, "all to run again")
     (tmp_path / "trained").touch()
-    disturb(site.system)
+    kill_every_service(site.system)
     vision.shown(what, "succeeded")
 
     ended = site.client.job(job)
@@ -99,6 +92,8 @@ def test_it_waits_for_quota_starts_whole_is_preempted_whole_resumes_and_is_meter
     assert all(
         each.gpu_seconds == pytest.approx(4 * (each.ended - each.placed) / 1000) for each in ended.runs
     )
+    [billed] = [row for row in site.client.usage(by="job") if row.job == job]
+    assert billed.gpu_seconds == pytest.approx(sum(each.gpu_seconds for each in ended.runs))
     assert "publishing" not in {interval.phase for interval in site.client.timeline(job)}
     assert "no publishing phase" in " ".join(ended.notes)
     assert [each.id for each in site.client.all_jobs() if each.name.startswith(name)] == [job]
@@ -106,7 +101,6 @@ def test_it_waits_for_quota_starts_whole_is_preempted_whole_resumes_and_is_meter
     assert "finalizers" not in vision.get(what)["metadata"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("gang", [a_job, a_job_set, a_pytorch_job, a_ray_job])
 @pytest.mark.parametrize("by", ["deleting", "cancelling"])
 def test_deleting_it_cancels_the_job_and_cancelling_the_job_stops_it(site, vision, gang, by):
@@ -124,3 +118,12 @@ def test_deleting_it_cancels_the_job_and_cancelling_the_job_stops_it(site, visio
 
     assert site.system.until(job).phase == "cancelled"
     assert not vision.running()
+
+
+def test_a_ray_job_that_kuberay_could_not_suspend_is_refused_as_it_is_applied(site, vision, speech):
+    wanted, _ = a_ray_job("lasting", "true")
+    del wanted["spec"]["shutdownAfterJobFinishes"]
+    trial = ("create", "--dry-run=server", "-f", "-")
+
+    assert "set spec.shutdownAfterJobFinishes" in vision.kubectl(*trial, given=[wanted], check=False).stderr
+    assert "created" in speech.kubectl(*trial, given=[wanted]).stdout, "without the label, it is not Fabric's"

@@ -5,6 +5,8 @@ import json
 import pytest
 
 from fabric_jobs.client import RefusedError
+from fabric_jobs.client.calls import Call
+from fabric_schemas.findings import Checkup
 from tests.support.kube_workloads import Namespace, indexed_job, manifest, pod, pod_spec, until_exists
 from tests.support.waiting import wait_until
 
@@ -102,6 +104,18 @@ def test_each_pod_of_a_deployment_is_a_job_without_an_end(site, speech):
     wait_until(lambda: sum(not job.phase.is_final for job in site.client.all_jobs()) == 1, "four jobs to end")
 
 
+def test_a_deployments_marks_reach_its_pods_and_leave_them_again(site, speech):
+    speech.apply(server("Deployment", "marked", 1, labels=SPEECH, priority="low"))
+    [first] = wait_until(speech.running, "its pod to run")
+    job = speech.shown(f"pod/{first['metadata']['name']}", "running")["job"]
+    assert site.client.job(job).priority == "low"
+
+    speech.apply(server("Deployment", "marked", 1))
+
+    template = speech.get("deployment/marked")["spec"]["template"]["metadata"]
+    assert (template["labels"], template.get("annotations", {})) == ({"app": "marked"}, {})
+
+
 def test_a_stateful_set_is_one_gang_that_outlives_its_pods(site, speech):
     wanted = server("StatefulSet", "shards", 2, labels=SPEECH)
     wanted["spec"]["podManagementPolicy"] = "Parallel"
@@ -143,14 +157,14 @@ def test_while_fabric_is_down_only_what_it_queues_waits_and_no_ending_is_missed(
     vision.shown("pod/held", "running")
 
 
-def test_the_jobs_of_a_labelled_cron_job_are_queued(speech):
+def test_the_jobs_of_a_labelled_cron_job_are_queued(site, speech):
     template = {"spec": indexed_job("", 1, pod_spec("true"))["spec"]}
     spec = {"schedule": "0 0 29 2 *", "jobTemplate": template}
-    speech.apply(manifest("batch/v1", "CronJob", "nightly", spec, labels=SPEECH))
+    speech.apply(manifest("batch/v1", "CronJob", "nightly", spec, labels=SPEECH, priority="low"))
 
     speech.kubectl("create", "job", "tonight", "--from=cronjob/nightly")
 
-    speech.shown("job/tonight", "succeeded")
+    assert site.client.job(speech.shown("job/tonight", "succeeded")["job"]).priority == "low"
 
 
 def test_a_key_that_its_owner_wrote_spends_no_other_teams_quota(site, vision):
@@ -164,18 +178,74 @@ def test_a_key_that_its_owner_wrote_spends_no_other_teams_quota(site, vision):
     assert [job.team for job in site.client.all_jobs() if job.name == "own"] == ["vision"]
 
 
-def test_a_long_grace_period_gives_way_to_the_policys_and_a_job_can_come_after(site, vision):
-    stubborn = pod_spec("sleep 600", terminationGracePeriodSeconds=3600)
-    stubborn["containers"][0]["command"] = ["sh", "-c", "trap '' TERM; sleep 600"]
-    vision.apply(indexed_job("stubborn", 1, stubborn), indexed_job("quick", 1, pod_spec("true")))
-    job, quick = vision.shown("job/stubborn", "running")["job"], vision.shown("job/quick", "succeeded")["job"]
+@pytest.fixture
+def hurried(site):
+    site.configure(schedule="3s", release="1s")
+    yield
+    site.configure()
 
-    site.client.cancel(job)
 
-    [terminating] = wait_until(lambda: [p for p in vision.pods("stubborn") if _grace_s(p) == 2], "less grace")
-    assert terminating["spec"]["terminationGracePeriodSeconds"] == 3600
+def test_a_pod_that_outlasts_the_policys_grace_ends_its_run_and_still_counts(hurried, site, vision, tmp_path):
+    stubborn = pod_spec(terminationGracePeriodSeconds=3600)
+    stubborn["containers"][0]["command"] = ["sh", "-c", f"trap '' TERM; {until_exists(tmp_path / 'saved')}"]
+    vision.apply(indexed_job("stubborn", 1, stubborn))
+    job = vision.shown("job/stubborn", "running")["job"]
+    try:
+        site.client.cancel(job)
+
+        assert site.system.until(job).phase == "cancelled"
+        wait_until(lambda: "stubborn" in str([e for e in site.client.events() if "unadmitted" in e["type"]]))
+        vision.apply(indexed_job("next", 4, pod_spec()))
+        vision.shown("job/next", "queued", "1 of them in pods that Fabric did not admit (stubborn")
+    finally:
+        (tmp_path / "saved").touch()
+    vision.shown("job/next", "running")
+
+
+def test_a_job_can_come_after_a_workload(site, vision):
+    vision.apply(indexed_job("quick", 1, pod_spec("true")))
+    quick = vision.shown("job/quick", "succeeded")["job"]
+
     assert site.system.run({"command": "true", "team": "vision", "after": quick}).phase == "succeeded"
 
 
-def _grace_s(pod):
-    return pod["metadata"].get("deletionGracePeriodSeconds")
+def test_a_gang_that_loses_a_node_to_a_drain_starts_again_whole_elsewhere(hurried, site, vision):
+    wanted = indexed_job("drained", 4, pod_spec())
+    wanted["spec"]["backoffLimit"] = 6
+    vision.apply(wanted)
+    job = vision.shown("job/drained", "running")["job"]
+    first, *_ = wait_until(lambda: len(pods := vision.running()) == 4 and pods, "all to run")
+    node = first["spec"]["nodeName"]
+    try:
+        vision.kubectl("drain", node, "--force")
+
+        wait_until(lambda: len(site.client.job(job).runs) == 2 and len(vision.running()) == 4, "a second run")
+        assert node not in {each["spec"]["nodeName"] for each in vision.running()}
+    finally:
+        vision.kubectl("uncordon", node)
+
+
+def test_why_gives_kubernetes_own_words_for_a_pod_that_cannot_start(site, vision):
+    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "missing"}}]
+    privileged = indexed_job("forbidden", 1, pod_spec(hostNetwork=True))
+    vision.apply(indexed_job("claimless", 1, pod_spec(volumes=volumes)), privileged)
+
+    vision.shown("job/claimless", "admitted", 'persistentvolumeclaim "missing" not found')
+    vision.shown("job/forbidden", "admitted", "kubectl describe")
+
+
+def test_the_doctor_finds_a_team_for_which_the_chart_was_not_upgraded(site):
+    def findings():
+        found = site.client.send(Call("GET", "/v1/checkup", Checkup)).findings
+        return [each.message for each in found if "workload" in each.message]
+
+    assert findings() == []
+    everywhere = site.config["kubernetes"] | {"adopt": "all", "teams": {}}
+    site.client.apply_config(site.config | {"kubernetes": everywhere})
+    try:
+        elsewhere, speech = sorted(wait_until(findings, "the executor to have the new file"))
+    finally:
+        site.client.apply_config(site.config)
+
+    assert "of team speech start without admission" in speech
+    assert "of team elsewhere: the executor may not patch jobs" in elsewhere

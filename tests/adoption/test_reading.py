@@ -5,7 +5,8 @@ import yaml
 
 from fabric_jobs.executor.kubernetes.adoption.claims import claim_of, objections_to
 from fabric_jobs.executor.kubernetes.adoption.kinds import KINDS
-from fabric_jobs.executor.kubernetes.adoption.workloads import Controlled
+from fabric_jobs.executor.kubernetes.adoption.reading import options_of
+from fabric_jobs.executor.kubernetes.adoption.workloads import Controlled, Pods
 from fabric_schemas.accelerators import built_in_vendors
 from fabric_schemas.claim import Claim
 from fabric_schemas.units import GIB
@@ -24,9 +25,9 @@ def on_nodes(operator, *values):
     return {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": [rule]}]}}}
 
 
-def workload(kind, spec):
+def workload(kind, spec, **metadata):
     [row] = [each for each in KINDS if each.name == kind]
-    return Controlled(row, {"metadata": {"uid": "u1"}, "spec": spec}, [])
+    return Controlled(row, {"metadata": {"uid": "u1", **metadata}, "spec": spec}, [])
 
 
 @pytest.mark.parametrize(
@@ -110,6 +111,25 @@ def test_being_let_go_does_not_make_it_another_job():
     assert not released.is_held
     assert released.shape(VENDORS) == held.shape(VENDORS)
     assert workload("Job", held.item["spec"] | {"parallelism": 3}).shape(VENDORS) != held.shape(VENDORS)
+
+
+def test_options_are_read_from_its_template_and_from_kueues_labels_unless_it_has_its_own():
+    template = {"metadata": {"annotations": {"fabric.dev/max-wait": "1h", "fabric.dev/pools": "a"}}}
+    spec = {"activeDeadlineSeconds": 5, "template": template | {"spec": asking()}}
+    labels = {"kueue.x-k8s.io/priority-class": "low", "kueue.x-k8s.io/max-exec-time-seconds": "90"}
+
+    job = workload("Job", spec, labels=labels, annotations={"fabric.dev/pools": "b"})
+
+    assert options_of(job) == {"priority": "low", "timeout": "90s", "max_wait": "1h", "pools": "b"}
+
+
+def test_a_pod_group_that_was_written_for_kueue_is_still_a_gang():
+    marks = {
+        "labels": {"kueue.x-k8s.io/pod-group-name": "pair"},
+        "annotations": {"kueue.x-k8s.io/pod-group-total-count": "2"},
+    }
+
+    assert Pods([{"metadata": marks}]).lacks() == "1 of the 2 pods of its group exist"
 
 
 def test_the_chart_grants_and_holds_the_kinds_that_the_executor_knows():

@@ -137,7 +137,7 @@ class AwaitingPods(Reason):
 
     @property
     def message(self) -> str:
-        return f"the {self.kind} may start, and its controller has made no pod yet"
+        return f"the {self.kind} may start, and its controller has made no pod yet: see `kubectl describe`"
 
 
 class WorkloadFailed(Reason):

@@ -9,6 +9,24 @@
 {{- toJson $rules }}
 {{- end }}
 
+{{/* A policy that keeps some labels or annotations of a template as its owner's are: (list group resources template field test) */}}
+{{- define "fabric.handingDown" }}
+{{- $template := printf "object.spec.%s" (index . 2) }}{{ $path := printf "/spec/%s/metadata" (index . 2) }}
+{{- $field := index . 3 }}
+{{- $keys := printf "%%s.metadata.?%s.orValue({}).filter(key, %s)" $field (index . 4) }}
+{{- $now := printf $keys "object" }}
+{{- $before := printf "(oldObject == null ? [] : %s)" (printf $keys "oldObject") }}
+"on": {{ dict (first .) (index . 1) | toJson }}
+updates: true
+if: {{ printf "size(%s) + size(%s) > 0" $now $before | toJson }}
+do: >-
+  (!has({{ $template }}.metadata) ? [JSONPatch{op: 'add', path: '{{ $path }}', value: {'{{ $field }}': {}}}]
+  : !has({{ $template }}.metadata.{{ $field }}) ? [JSONPatch{op: 'add', path: '{{ $path }}/{{ $field }}', value: {}}] : [])
+  + {{ $now }}.map(key, JSONPatch{op: 'add', path: '{{ $path }}/{{ $field }}/' + jsonpatch.escapeKey(key), value: object.metadata.{{ $field }}[key]})
+  + {{ $before }}.filter(key, !(key in {{ $now }}) && {{ $template }}.?metadata.?{{ $field }}[?key].hasValue())
+  .map(key, JSONPatch{op: 'remove', path: '{{ $path }}/{{ $field }}/' + jsonpatch.escapeKey(key)})
+{{- end }}
+
 {{- $config := .Values.config }}
 {{- $namespaces := list }}{{ $managed := list }}
 {{- range $team := $config.teams | default (dict "default" dict) | keys | sortAlpha }}
@@ -55,10 +73,8 @@ subjects: [{kind: ServiceAccount, name: {{ $account }}, namespace: {{ quote $.Re
 {{- $labelled := "object.metadata.?labels[?'fabric.dev/team'].hasValue()" }}
 {{- $ours := printf "(%s || request.namespace in %s)" $labelled (toJson $managed) }}
 {{- $owned := "object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind in %s)" }}
-{{- $whole := printf "%s && !%s && !has(object.spec.clusterSelector)" $ours (printf $owned "['JobSet', 'RayJob', 'MPIJob']") }}
+{{- $whole := printf "%s && !%s && !has(object.spec.clusterSelector)" $ours (printf $owned "['JobSet', 'RayJob', 'MPIJob', 'TrainJob']") }}
 {{- $gate := `!has(%[1]s.schedulingGates) ? [JSONPatch{op: 'add', path: '%[2]s/schedulingGates', value: [{'name': 'fabric.dev/admission'}]}] : %[1]s.schedulingGates.exists(gate, gate.name == 'fabric.dev/admission') ? [] : [JSONPatch{op: 'add', path: '%[2]s/schedulingGates/-', value: {'name': 'fabric.dev/admission'}}]` }}
-{{- $label := `has(%[1]s.metadata) && has(%[1]s.metadata.labels) ? [JSONPatch{op: 'add', path: '%[2]s/metadata/labels/fabric.dev~1team', value: %[3]s}] : has(%[1]s.metadata) ? [JSONPatch{op: 'add', path: '%[2]s/metadata/labels', value: {'fabric.dev/team': %[3]s}}] : [JSONPatch{op: 'add', path: '%[2]s/metadata', value: {'labels': {'fabric.dev/team': %[3]s}}}]` }}
-{{- $team := "object.metadata.labels['fabric.dev/team']" }}
 {{- $policies := dict
   "suspend" (dict "on" $kinds.suspend "if" $whole
     "do" "[JSONPatch{op: 'add', path: '/spec/suspend', value: true}]")
@@ -67,11 +83,17 @@ subjects: [{kind: ServiceAccount, name: {{ $account }}, namespace: {{ quote $.Re
   "pods" (dict "on" (dict "" (list "pods"))
     "if" (printf "%s && !object.metadata.?labels[?'fabric.dev/installation'].hasValue() && !%s" $ours (printf $owned "['DaemonSet', 'Node']"))
     "do" (printf $gate "object.spec" "/spec"))
-  "templates" (dict "on" (dict "apps" (list "deployments" "statefulsets")) "if" $labelled "updates" true
-    "do" (printf $label "object.spec.template" "/spec/template" $team))
-  "cron" (dict "on" (dict "batch" (list "cronjobs")) "if" $labelled "updates" true
-    "do" (printf $label "object.spec.jobTemplate" "/spec/jobTemplate" $team))
 }}
+{{- $team := "key == 'fabric.dev/team'" }}{{ $option := "key.startsWith('fabric.dev/')" }}
+{{- /* The executor sees only the pods of a Deployment and the Jobs of a CronJob, so their marks are handed down. */}}
+{{- range $name, $of := dict
+  "pod-labels" (list "apps" (list "deployments" "statefulsets") "template" "labels" $team)
+  "pod-options" (list "apps" (list "deployments") "template" "annotations" $option)
+  "job-labels" (list "batch" (list "cronjobs") "jobTemplate" "labels" $team)
+  "job-options" (list "batch" (list "cronjobs") "jobTemplate" "annotations" $option)
+}}
+{{- $_ := set $policies $name (include "fabric.handingDown" $of | fromYaml) }}
+{{- end }}
 {{- range $name, $policy := $policies }}
 {{- $name = printf "%s-%s-%s" $.Release.Namespace $account $name }}
 {{- $operations := ternary (list "CREATE" "UPDATE") (list "CREATE") (hasKey $policy "updates") }}
@@ -104,9 +126,12 @@ spec:
   matchConstraints:
     namespaceSelector:
       matchExpressions: [{key: kubernetes.io/metadata.name, operator: In, values: {{ toJson $namespaces }}}]
-    resourceRules: {{ include "fabric.rulesFor" (list (dict "ray.io" (list "rayclusters" "rayservices") "sparkoperator.k8s.io" (list "sparkapplications")) (dict "apiVersions" (list "*") "operations" (list "CREATE"))) }}
+    resourceRules: {{ include "fabric.rulesFor" (list (dict "ray.io" (list "rayclusters" "rayjobs" "rayservices") "sparkoperator.k8s.io" (list "sparkapplications") "trainer.kubeflow.org" (list "trainjobs")) (dict "apiVersions" (list "*") "operations" (list "CREATE"))) }}
   validations:
-    - expression: {{ printf "!%s || has(object.metadata.ownerReferences)" $labelled | toJson }}
+    {{- /* KubeRay would fail it for good, over a `suspend` that its owner did not write. */}}
+    - expression: {{ printf "request.kind.kind != 'RayJob' || !(%s) || object.spec.?shutdownAfterJobFinishes.orValue(false)" $whole | toJson }}
+      message: "Fabric can queue only a RayJob that removes its cluster: set spec.shutdownAfterJobFinishes"
+    - expression: {{ printf "request.kind.kind == 'RayJob' || !%s || has(object.metadata.ownerReferences)" $labelled | toJson }}
       messageExpression: >-
         'Fabric cannot queue a ' + request.kind.kind + ' as a whole: move the label fabric.dev/team to its pods, and each is queued by itself'
 ---

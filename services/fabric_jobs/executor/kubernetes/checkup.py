@@ -2,9 +2,13 @@
 
 import asyncio
 import os
+from collections.abc import Mapping
 from http import HTTPStatus
 
+from fabric_jobs.executor.kubernetes.adoption import marks
+from fabric_jobs.executor.kubernetes.adoption.kinds import KINDS
 from fabric_jobs.kube import KubeClient, KubeError, Object, Resource
+from fabric_jobs.kube.objects import PODS
 from fabric_jobs.state.fences import PROBE_TEAM
 from fabric_schemas.config import Config
 from fabric_schemas.findings import Finding, failed, or_ok, warning
@@ -19,8 +23,10 @@ RIGHTS = {
 }
 """Those of the chart's executor-rbac.yaml that jobs depend on."""
 
+_WORKLOADS = [(kind.resource.api_version.partition("/")[0], kind.resource.plural) for kind in KINDS]
 _ACCESS_REVIEWS = Resource("authorization.k8s.io/v1", "selfsubjectaccessreviews")
 _CHART = "Add the team to `config.teams` in the chart's values, and run `helm upgrade`."
+_ADOPT = "Set `adopt` under `config.kubernetes` in the chart's values, and run `helm upgrade`."
 
 
 async def check_teams(client: KubeClient, config: Config) -> list[Finding]:
@@ -38,7 +44,7 @@ async def check_teams(client: KubeClient, config: Config) -> list[Finding]:
 async def _check_team(client: KubeClient, config: Config, team: str) -> list[Finding]:
     settings, namespace = config.kubernetes, config.kubernetes.namespace_of(team)
     where = f"namespace {namespace} of team {team}"
-    if lacking := await _lacking_rights(client, namespace):
+    if lacking := await _lacking_rights(client, namespace, RIGHTS):
         if len(lacking) == sum(map(len, RIGHTS.values())):
             return [failed("teams", f"{where} does not exist, or the executor has no role in it", _CHART)]
         return [
@@ -59,7 +65,7 @@ async def _check_team(client: KubeClient, config: Config, team: str) -> list[Fin
         if error.status != HTTPStatus.FORBIDDEN:
             raise
         return [warning("teams", f"{where} was not checked: {error}", "Upgrade the chart.")]
-    problems = []
+    problems = await _check_adoption(client, config, team, where)
     if not have["serviceaccounts"]:
         message = f"{where} lacks the service account {wanted['serviceaccounts']}"
         problems.append(
@@ -76,14 +82,55 @@ async def _check_team(client: KubeClient, config: Config, team: str) -> list[Fin
     return problems
 
 
-async def _lacking_rights(client: KubeClient, namespace: str) -> list[str]:
+async def _check_adoption(client: KubeClient, config: Config, team: str, where: str) -> list[Finding]:
+    """`fabctl config apply` can turn it on, but only the chart gives the rights and the policies."""
+    adopt, namespace = config.kubernetes.adoption_of(team), config.kubernetes.namespace_of(team)
+    if adopt == "none" or team == PROBE_TEAM:
+        return []
+    lacking = await _lacking_rights(client, "", dict.fromkeys(_WORKLOADS, ("list", "watch")))
+    lacking += await _lacking_rights(client, namespace, dict.fromkeys(_WORKLOADS, ("patch",)))
+    if lacking:
+        return [
+            failed("teams", f"no workload is queued in {where}: the executor may not {lacking[0]}", _ADOPT)
+        ]
+    labels = {marks.TEAM_LABEL: team} if adopt == "labelled" else {}
+    try:
+        pod = await client.create(PODS, _trial_pod(namespace, labels), dry_run=True)
+    except KubeError as error:
+        fix = "Create a workload there, and see that it gets the annotation fabric.dev/job."
+        return [warning("teams", f"whether workloads are held in {where} was not checked: {error}", fix)]
+    if marks.is_gated(pod):
+        return []
+    verdict = failed if adopt == "all" else warning
+    message = f"workloads in {where} start without admission, unless their owners suspend them"
+    return [verdict("teams", message, f"Enable MutatingAdmissionPolicy in the cluster. {_ADOPT}")]
+
+
+def _trial_pod(namespace: str, labels: dict[str, str]) -> Object:
+    """It passes the `restricted` Pod Security level, and a quota that wants limits."""
+    security = {
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+        "runAsNonRoot": True,
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }
+    container = {"name": "trial", "image": "trial", "securityContext": security}
+    return {
+        "metadata": {"generateName": "fabric-doctor-", "namespace": namespace, "labels": labels},
+        "spec": {"containers": [container | {"resources": {"limits": {"cpu": "100m", "memory": "128Mi"}}}]},
+    }
+
+
+async def _lacking_rights(
+    client: KubeClient, namespace: str, rights: Mapping[tuple[str, str], tuple[str, ...]]
+) -> list[str]:
     async def lacks(group: str, resource: str, verb: str) -> str | None:
         name, _, part = resource.partition("/")
         asked = {"namespace": namespace, "group": group, "resource": name, "subresource": part, "verb": verb}
         review = await client.create(_ACCESS_REVIEWS, {"metadata": {}, "spec": {"resourceAttributes": asked}})
         return None if review["status"]["allowed"] else f"{verb} {resource}"
 
-    answers = await asyncio.gather(*(lacks(*key, verb) for key, verbs in RIGHTS.items() for verb in verbs))
+    answers = await asyncio.gather(*(lacks(*key, verb) for key, verbs in rights.items() for verb in verbs))
     return [each for each in answers if each]
 
 

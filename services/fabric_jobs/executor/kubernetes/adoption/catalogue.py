@@ -36,7 +36,7 @@ class Catalogue:
         mirror = partial(Mirror, client, trim=self._trim)
         self._of_pods = mirror(PODS, labels=f"!{INSTALLATION_LABEL}", on_change=self._pod_changed)
         self._of_kinds = {
-            kind.name: mirror(kind.resource, on_change=partial(self._changed, kind), optional=True)
+            kind: mirror(kind.resource, on_change=partial(self._changed, kind), optional=True)
             for kind in KINDS
         }
 
@@ -51,7 +51,7 @@ class Catalogue:
 
     def blindness(self, kind: str) -> str | None:
         """Why what is known of this kind's workloads may be out of date."""
-        for mirror in (self._of_pods, self._of_kinds.get(kind, self._of_pods)):
+        for mirror in (self._of_pods, *(each for of, each in self._of_kinds.items() if of.name == kind)):
             if mirror.error or not mirror.synced.is_set():
                 return str(mirror.error or "the executor is still listing the cluster")
         return None
@@ -111,7 +111,7 @@ def _parent_of(pod: Object) -> str | None:
 
 
 def entry_of(pod: Object) -> str:
-    return _entry(pod, _parent_of(pod) or marks.labels_of(pod).get(marks.GROUP_LABEL))
+    return _entry(pod, _parent_of(pod) or marks.group_of(pod))
 
 
 def _entry(item: Object, name: str | None = None) -> str:

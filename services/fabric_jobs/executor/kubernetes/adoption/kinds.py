@@ -144,5 +144,7 @@ KINDS = (
     _kubeflow("JAXJob", "jaxReplicaSpecs"),
     _kubeflow("PaddleJob", "paddleReplicaSpecs"),
     _kubeflow("XGBoostJob", "xgbReplicaSpecs"),
+    # A cluster serves one of these: the training operator's, or the MPI operator's.
+    _kubeflow("MPIJob", "mpiReplicaSpecs"),
     _kubeflow("MPIJob", "mpiReplicaSpecs", "v2beta1"),
 )

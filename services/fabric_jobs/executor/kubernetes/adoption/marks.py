@@ -14,6 +14,14 @@ OPTIONS = (
 )
 """Each is an annotation, with dashes for its underscores."""
 
+# Written by owners for Kueue. They count where Fabric's own are missing.
+KUEUE_OPTION_LABELS = {
+    "priority": "kueue.x-k8s.io/priority-class",
+    "timeout": "kueue.x-k8s.io/max-exec-time-seconds",
+}
+_KUEUE_GROUP = "kueue.x-k8s.io/pod-group-name"
+_KUEUE_GROUP_SIZE = "kueue.x-k8s.io/pod-group-total-count"
+
 # Written by Fabric on a workload.
 KEY_ANNOTATION = "fabric.dev/key"
 FINALIZER = "fabric.dev/job-ended"
@@ -32,6 +40,16 @@ def labels_of(item: Object) -> dict[str, str]:
 
 def annotations_of(item: Object) -> dict[str, str]:
     return item.get("metadata", {}).get("annotations") or {}
+
+
+def group_of(pod: Object) -> str | None:
+    labels = labels_of(pod)
+    return labels.get(GROUP_LABEL) or labels.get(_KUEUE_GROUP) or annotations_of(pod).get(_KUEUE_GROUP)
+
+
+def group_size_of(pod: Object) -> str:
+    annotations = annotations_of(pod)
+    return annotations.get(GROUP_SIZE_ANNOTATION) or annotations.get(_KUEUE_GROUP_SIZE, "")
 
 
 def is_deleted(item: Object) -> bool:

@@ -35,10 +35,16 @@ def claimed_team(workload: Workload, config: Config) -> str | None:
 
 
 def options_of(workload: Workload) -> dict[str, str]:
-    annotations = marks.annotations_of(workload.items[0])
-    given = {name: annotations.get(marks.PREFIX + name.replace("_", "-")) for name in marks.OPTIONS}
-    implied = {"timeout": f"{workload.deadline_s}s"} if workload.deadline_s else {}
-    return implied | {name: value for name, value in given.items() if value}
+    """Its own annotations count most, then its pod templates', then Kueue's labels, then its deadline."""
+    item, options = workload.items[0], {"timeout": f"{workload.deadline_s}s"} if workload.deadline_s else {}
+    for name, label in marks.KUEUE_OPTION_LABELS.items():
+        if value := marks.labels_of(item).get(label):
+            options[name] = f"{value}s" if name == "timeout" else value
+    for marked in (*(each.template for each in workload.pod_sets()), item):
+        annotations = marks.annotations_of(marked)
+        given = {name: annotations.get(marks.PREFIX + name.replace("_", "-")) for name in marks.OPTIONS}
+        options |= {name: value for name, value in given.items() if value}
+    return options
 
 
 def objections_to_annotations(workload: Workload) -> list[str]:

@@ -222,6 +222,8 @@ class WorkloadRun:
                 if not is_controlled or self._has_lasted("stopping", release_ms):
                     await self._delete(pod, min(grace_s, pod["spec"]["terminationGracePeriodSeconds"]))
             elif not self._is_lost(self._nodes[replica]):
+                # This brings the deadline below forward. A kubelet that has begun keeps to the longer period,
+                # and a pod that outlasts the run then counts as one that Fabric did not admit.
                 if pod["metadata"].get("deletionGracePeriodSeconds", 0) > grace_s:
                     await self._delete(pod, grace_s)
                 grace_ends_ms = time_ms(pod["metadata"]["deletionTimestamp"])

@@ -195,12 +195,12 @@ class Pods:
 
     @property
     def _size(self) -> int:
-        given = marks.annotations_of(self.pods[0]).get(marks.GROUP_SIZE_ANNOTATION, "")
+        given = marks.group_size_of(self.pods[0])
         return int(given) if self._group and given.isdecimal() and int(given) else len(self.pods)
 
     @property
     def _group(self) -> str | None:
-        return marks.labels_of(self.pods[0]).get(marks.GROUP_LABEL)
+        return marks.group_of(self.pods[0])
 
     @property
     def kind_name(self) -> str:
@@ -240,8 +240,7 @@ class Pods:
         return []
 
     def lacks(self) -> str | None:
-        given = marks.annotations_of(self.pods[0]).get(marks.GROUP_SIZE_ANNOTATION, "")
-        if self._group and given != str(self._size):
+        if self._group and marks.group_size_of(self.pods[0]) != str(self._size):
             return f"its pod group has no size: give the number in {marks.GROUP_SIZE_ANNOTATION}"
         if len(self.pods) < self._size:
             return f"{len(self.pods)} of the {self._size} pods of its group exist"
