@@ -10,7 +10,7 @@ from typing import get_args
 
 from fabric_schemas import lifecycle
 from fabric_schemas.claim import Slot
-from fabric_schemas.events import Entry, JobEvent, health, jobs, runs
+from fabric_schemas.events import Entry, JobEvent, health, jobs, runs, updates
 from fabric_schemas.reasons.lifecycle import OnHold
 from fabric_schemas.records import Job, Stage
 from fabric_schemas.spec import JobSpec
@@ -43,6 +43,8 @@ VARIANTS: dict[type[JobEvent], list[dict[str, object]]] = {
     jobs.Admitted: [{"room": ()}, {"room": SLOTS}],
     health.RunBlamed: [{"node": "node"}, {"node": None}],
     health.RoomKept: [{"until_ms": 1}],
+    updates.Updated: [{"keeps_age": True}],
+    updates.Extended: [{"timeout_ms": 2, "by_ms": 1}],
     jobs.Ended: [{"outcome": outcome} for outcome in get_args(jobs.Outcome)],
     runs.Exited: [{"ending": ending} for ending in get_args(runs.Ending)],
     runs.StopRequested: [{"requeue": True}, {"requeue": False}],
@@ -55,7 +57,7 @@ def offers(job: Job) -> Iterator[Entry]:
         for variant in VARIANTS.get(kind, [{}]):
             is_latest = job.stage is Stage.PLACED or (kind is health.RunBlamed and job.runs)
             run = job.run.number if is_latest else job.next_run
-            given = COMMON | PLAIN | variant | {"run": run}
+            given = COMMON | PLAIN | variant | {"run": run, "updates": job.updates, "update": job.updates + 1}
             event = kind.model_construct(**{name: given[name] for name in given.keys() & kind.model_fields})
             yield from (Entry(event, writer, 0, str(len(job.applied))) for writer in kind.writers)
 

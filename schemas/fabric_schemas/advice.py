@@ -67,6 +67,17 @@ class QueueAnswer(Answer):
     """How many of the last rows have only their place, because the answer's time or size ran out."""
 
 
+class ExtensionQuestion(Question):
+    """`extension`: may this job, which has a run, have this timeout?"""
+
+    job: str
+    timeout_ms: int
+
+
+class ExtensionAnswer(Answer):
+    objection: str | None = None
+
+
 class PolicyQuestion(Question):
     """`policy`: the rules that admission runs."""
 

@@ -10,12 +10,13 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from fabric_schemas.claim import Slot
-from fabric_schemas.events import Entry, JobEvent, health, jobs, policy, runs
+from fabric_schemas.events import Entry, JobEvent, health, jobs, policy, runs, updates
 from fabric_schemas.events.event import RunEvent
 from fabric_schemas.failures import where_it_began
 from fabric_schemas.labels import labels_in
 from fabric_schemas.model import ServiceName
 from fabric_schemas.reasons import Reason
+from fabric_schemas.reasons.admission import DeadlineAtRisk
 from fabric_schemas.reasons.health import NodeInDoubt, RetryReturned
 from fabric_schemas.reasons.lifecycle import CancelledBy, Impossible, OnHold, Requeued, Starting
 from fabric_schemas.reasons.preflight import Advice
@@ -238,6 +239,22 @@ def _reprioritise(job: Job, event: jobs.Reprioritised, _: Entry) -> None:
     job.priority = event.priority
 
 
+def _update(job: Job, event: updates.Updated, _: Entry) -> _Step:
+    job.accepted, job.updates = event.spec, event.update
+    job.rejoined_ms = job.rejoined_ms if event.keeps_age else job.updated_ms
+    job.notes = tuple(note for note in job.notes if not isinstance(note, Advice | DeadlineAtRisk))
+    if event.notes:
+        job.notes += (_advice(event.notes),)
+    _end_keep(job)
+    return _queue(job, job.reason if job.updated_ms < job.not_before_ms else None)
+
+
+def _extend(job: Job, event: updates.Extended, _: Entry) -> None:
+    job.accepted = job.spec.model_copy(update={"timeout_ms": event.timeout_ms})
+    job.updates += 1
+    job.run.extended_ms += event.by_ms
+
+
 def _place(job: Job, event: runs.Placed, _: Entry) -> _Step:
     guaranteed = job.admission is not None and job.admission.guaranteed
     job.runs += (Run(event.run, event.slots, event.metered_milli, guaranteed, job.updated_ms),)
@@ -369,7 +386,7 @@ def _from_awaited_service(job: Job, _: jobs.Waiting, entry: Entry) -> bool:
 
 
 def _admissible(job: Job, event: jobs.Admitted, _: Entry) -> bool:
-    may_run = not (job.hold or job.is_in_doubt)
+    may_run = not (job.hold or job.is_in_doubt) and event.updates == job.updates
     return event.run == job.next_run and may_run and len(event.room) in (0, job.spec.size)
 
 
@@ -382,9 +399,17 @@ def _about_next_run(job: Job, event: RunEvent, _: Entry) -> bool:
 
 
 def _reservable(job: Job, event: policy.Reserved, _: Entry) -> bool:
-    return (
-        event.run == job.next_run and not job.hold and len(event.slots) in (job.spec.replicas, job.spec.size)
-    )
+    is_current = event.run == job.next_run and event.updates == job.updates
+    return is_current and not job.hold and len(event.slots) in (job.spec.replicas, job.spec.size)
+
+
+def _is_next_update(job: Job, event: updates.Updated, _: Entry) -> bool:
+    return event.update == job.updates + 1 and not job.is_in_doubt
+
+
+def _extends_this_run(job: Job, event: updates.Extended, _: Entry) -> bool:
+    goes_on = event.run == job.run.number and job.run.stop is None
+    return goes_on and 0 < event.by_ms == event.timeout_ms - job.spec.timeout_ms
 
 
 def _whole_gang(job: Job, event: runs.Placed, _: Entry) -> bool:
@@ -426,6 +451,8 @@ TRANSITIONS: dict[type[Any], Transition] = {
     jobs.Held: Transition(_UNPLACED, _hold, lambda job, *_: not job.hold),
     jobs.Released: Transition(_UNPLACED, _release, lambda job, *_: bool(job.hold)),
     jobs.Reprioritised: Transition(_UNPLACED, _reprioritise),
+    updates.Updated: Transition((Stage.QUEUED, Stage.NEEDS_MACHINES), _update, _is_next_update),
+    updates.Extended: Transition((Stage.PLACED,), _extend, _extends_this_run),
     policy.Reserved: Transition((Stage.QUEUED, Stage.NEEDS_MACHINES), _nothing, _reservable),
     policy.Unreserved: Transition((Stage.QUEUED, Stage.NEEDS_MACHINES), _nothing),
     policy.Estimated: Transition((Stage.QUEUED, Stage.NEEDS_MACHINES), _nothing),

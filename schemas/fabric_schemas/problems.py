@@ -24,6 +24,17 @@ class CheckQuestion(Model):
     """Whether the answer is to hold them."""
 
 
+class UpdateQuestion(Model):
+    """Sent to `fabric.ask.preflight.update`: what would a waiting job's spec be, with these changes?"""
+
+    job: str
+    sequence: int
+    """How far the asker has read the log."""
+    request: dict[str, Any]
+    changes: dict[str, Any]
+    """Keys that take the place of the request's. Null removes one."""
+
+
 class CheckAnswer(Model):
     problems: tuple[Problem, ...] = ()
     unavailable: str | None = None

@@ -95,6 +95,8 @@ class Run:
     """Millionths of a US dollar, at the prices in force when it was placed."""
     is_excused: bool = False
     """It failed by its node's fault."""
+    extended_ms: int = 0
+    """What its timeout has gained since it was placed."""
 
     @property
     def nodes(self) -> tuple[str, ...]:
@@ -149,6 +151,10 @@ class Job:
     """It is out of retries, and is queued only until it is known whose fault its last failure was."""
     keeps: tuple[Keep, ...] = ()
     labels: Annotated[Labels, AfterValidator(shared)] = ()
+    updates: int = 0
+    """How often its spec has changed."""
+    rejoined_ms: int = 0
+    """When an update last cost it its age in the queue."""
 
     @property
     def spec(self) -> JobSpec:
@@ -167,6 +173,11 @@ class Job:
     @property
     def since_ms(self) -> int:
         return self.intervals[-1].start_ms
+
+    @property
+    def arrival_ms(self) -> int:
+        """From when the queue counts its age."""
+        return self.rejoined_ms or self.submitted_ms
 
     @property
     def run(self) -> Run:

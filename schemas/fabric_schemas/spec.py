@@ -1,4 +1,4 @@
-"""A job as preflight accepted it: nothing left to default or resolve, and never changed again."""
+"""A job as preflight accepted it: nothing left to default or resolve, and changed only by an update."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -140,6 +140,15 @@ class Holder(Model):
     nodes: tuple[str, ...]
 
 
+class Remedy(Model):
+    text: str
+    """As in `sooner`."""
+    changes: dict[str, Any]
+    """The body of the update that does it."""
+    command: str | None = None
+    """The same, with `fabctl`. Null for a job that is only being checked."""
+
+
 class Outlook(Model):
     """What lies ahead of a waiting job. It is computed when asked, and is not in the log."""
 
@@ -152,6 +161,8 @@ class Outlook(Model):
     """Why no honest estimate exists."""
     sooner: tuple[str, ...] = ()
     """Changes to the job that the rules confirm would start it sooner."""
+    remedies: tuple[Remedy, ...] = ()
+    """Those of them that an update can make."""
 
 
 class Why(Outlook):

@@ -84,6 +84,8 @@ class Admitted(RunEvent):
     """Inside its team's guarantee, so never preempted for another team."""
     preemptible: bool = False
     """The run may be preempted. A preemptible job's is not, once the job has reached the cap on that."""
+    updates: int = 0
+    """How many the job had had when this was decided. After another, the event takes no effect."""
 
 
 class Blocked(RunEvent):

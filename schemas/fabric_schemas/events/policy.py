@@ -14,6 +14,8 @@ class Reserved(RunEvent):
     """When the runs in the way will have reached their timeouts, or the end of their grace."""
     victims: tuple[str, ...] = ()
     """The jobs that are preempted to clear it. If there are any, nobody may use it in the meantime."""
+    updates: int = 0
+    """How many the job had had when this was decided. After another, the event takes no effect."""
 
 
 class Unreserved(JobEvent):

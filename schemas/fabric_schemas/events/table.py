@@ -1,6 +1,6 @@
 """Every event that this release can read."""
 
-from fabric_schemas.events import control, fences, health, jobs, machines, nodes, policy, runs, teams
+from fabric_schemas.events import control, fences, health, jobs, machines, nodes, policy, runs, teams, updates
 from fabric_schemas.events.event import Event
 
 _ALL: tuple[type[Event], ...] = (
@@ -58,6 +58,8 @@ _ALL: tuple[type[Event], ...] = (
     runs.StopRequested,
     runs.Exited,
     teams.UnadmittedUse,
+    updates.Updated,
+    updates.Extended,
 )
 
 EVENTS: dict[str, type[Event]] = {event.event_type: event for event in _ALL}

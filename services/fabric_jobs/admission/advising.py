@@ -8,12 +8,15 @@ from typing import TypeVar
 
 from pydantic_core import to_json
 
+from fabric_jobs.admission.extensions import objection_to
 from fabric_jobs.policy.advisor import Advisor
 from fabric_jobs.policy.description import describe
 from fabric_jobs.runtime import job_faults
 from fabric_jobs.runtime.service import Service
 from fabric_schemas.advice import (
     Answer,
+    ExtensionAnswer,
+    ExtensionQuestion,
     PolicyAnswer,
     PolicyQuestion,
     PreviewQuestion,
@@ -25,6 +28,7 @@ from fabric_schemas.advice import (
     WhyQuestion,
 )
 from fabric_schemas.reasons import Reason
+from fabric_schemas.records import Stage
 
 _PATIENCE_S = 0.75
 """For the log and for a turn. With `_PAGE_S` it is less than the gateway waits."""
@@ -54,6 +58,7 @@ class Advising:
             answering("why", WhyQuestion, self._in_turn(self._why)),
             answering("preview", PreviewQuestion, self._in_turn(self._preview)),
             answering("queue", QueueQuestion, self._in_turn(self._queue)),
+            answering("extension", ExtensionQuestion, self._in_turn(self._extension)),
             answering("policy", PolicyQuestion, self._in_turn(self._policy)),
         ):
             await asyncio.Future()
@@ -113,6 +118,12 @@ class Advising:
             job_faults.report("admission", jobs[len(rows)].id, error)
         rest = [QueueRow(job=job.id) for job in jobs[len(rows) :]]
         return QueueAnswer(rows=(*rows, *rest), reasons=tuple(reasons.distinct), unexplained=len(rest))
+
+    def _extension(self, question: ExtensionQuestion, now_ms: int) -> ExtensionAnswer:
+        if (job := self._service.state.in_stage[Stage.PLACED].get(question.job)) is None:
+            return ExtensionAnswer(objection="its run has ended")
+        with self.advisor.at(now_ms) as context:
+            return ExtensionAnswer(objection=objection_to(context, job, question.timeout_ms))
 
     def _policy(self, _: PolicyQuestion, now_ms: int) -> PolicyAnswer:
         with self.advisor.at(now_ms) as context:

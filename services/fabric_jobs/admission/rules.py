@@ -19,6 +19,7 @@ from fabric_schemas.events import Entry, JobEvent, jobs, runs
 from fabric_schemas.events.control import ConfigApplied
 from fabric_schemas.events.policy import Unreserved
 from fabric_schemas.events.teams import UnadmittedUse
+from fabric_schemas.events.updates import Extended
 from fabric_schemas.reasons.placement import NodesUnavailable
 from fabric_schemas.records import Job, Stage
 
@@ -92,7 +93,7 @@ class AdmissionRules:
         return min((each for each in times if each is not None), default=None)
 
     def _may_move_queue(self, state: State, event: JobEvent, moved: list[Job]) -> bool:
-        if isinstance(event, runs.Exited):
+        if isinstance(event, runs.Exited | Extended):
             self._cache.note_end(state.jobs[event.job].run.slots)
         if not self.indexes.queue.tickets:
             return False
@@ -107,7 +108,7 @@ class AdmissionRules:
             return not event.room
         if isinstance(event, _CHANGE_NOTHING_WAITED_FOR):
             return len(moved) > 1
-        return type(event) in REFILING_EVENTS
+        return type(event) in REFILING_EVENTS or type(event) is Extended
 
     def _may_be_wanted(self, job: Job) -> bool:
         entitlements, lines = self.indexes.entitlements, self.indexes.queue.lines

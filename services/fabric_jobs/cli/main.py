@@ -29,6 +29,7 @@ from fabric_jobs.cli.commands import (
     totals,
     trace,
     up,
+    update,
     upgrade,
     web,
 )
@@ -62,12 +63,24 @@ _COMMANDS = (
     totals.register,
     trace.register,
     up.register,
+    update.register,
     web.register,
 )
 
 # A command that is not named here is listed under Operate.
 _SECTIONS = {
-    "Run jobs": ("run", "submit", "check", "convert", "rerun", "cancel", "hold", "release", "priority"),
+    "Run jobs": (
+        "run",
+        "submit",
+        "check",
+        "convert",
+        "update",
+        "rerun",
+        "cancel",
+        "hold",
+        "release",
+        "priority",
+    ),
     "Ask about jobs": ("why", "status", "list", "logs", "wait", "download", "timeline", "trace", "events"),
     "Ask about the fleet": ("nodes", "capacity", "policy", "usage", "waits", "simulate", "web", "whoami"),
     "Operate": ("up", "doctor", "config"),

@@ -75,8 +75,9 @@ def outlook_lines(outlook: Outlook, now_ms: int, after_start: str = "") -> Itera
     for parts in ((ahead, sentence(outlook.frees) if outlook.frees else ""), (start, after_start)):
         if any(parts):
             yield " ".join(filter(None, parts))
+    commands = {each.text: f": {each.command}" for each in outlook.remedies if each.command}
     for change in outlook.sooner:
-        yield f"Sooner: {change.removesuffix('.')}."
+        yield f"Sooner: {change.removesuffix('.')}{commands.get(change, '.')}"
 
 
 def note_lines(notes: tuple[str, ...]) -> Iterator[str]:

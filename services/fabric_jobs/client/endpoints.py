@@ -37,6 +37,7 @@ from fabric_schemas.api.policy import PolicyView
 from fabric_schemas.api.selection import BulkAction, BulkResult
 from fabric_schemas.api.sweeps import SweepTable
 from fabric_schemas.api.traces import RebuiltTrace
+from fabric_schemas.api.updates import UpdateResult
 from fabric_schemas.api.web import Ticket
 from fabric_schemas.manifest import Manifest
 
@@ -250,6 +251,16 @@ class Api:
         """Cancel, hold or release the jobs and sweeps with these ids, or the live jobs that meet filters."""
         body = as_query(filters) | {"ids": ids, "dry_run": dry_run}
         return Call("POST", f"/v1/bulk/{_step(action)}", BulkResult, body=body, takes_s=_SLOW_S)
+
+    @Endpoint
+    def update(self, job: str, changes: Json) -> Call[UpdateResult]:
+        """Change a waiting job's `timeout`, `resources`, `preemptible` or `deadline`, or extend a run."""
+        return Call("POST", _job(job, "/update"), UpdateResult, body=changes, takes_s=_SLOW_S)
+
+    @Endpoint
+    def update_sweep(self, sweep: str, changes: Json) -> Call[BulkResult]:
+        """The same for each of a sweep's jobs that has not ended."""
+        return Call("POST", f"/v1/sweeps/{_step(sweep)}/update", BulkResult, body=changes, takes_s=_SLOW_S)
 
     @Endpoint
     def set_priority(self, job: str, priority: str) -> Call[JobView]:

@@ -45,6 +45,10 @@ class Assignment:
         """From TERM to KILL. It may change until `stop` is set."""
         self.stop = asyncio.Event()
         """Set when the run must end."""
+        self.extended = asyncio.Event()
+        """Set when `spec` has got a longer timeout, for the back end to pass on and clear."""
+        if job.run.extended_ms:
+            self.extended.set()
         self.lost_node: str | None = None
         self.unwritten: deque[tuple[Event, int | None]] = deque()
         self.has_news = asyncio.Event()

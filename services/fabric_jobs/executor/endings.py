@@ -30,7 +30,7 @@ def failure_of(ending: Ending, spec: JobSpec, replica: int | None) -> Reason:
         case "stuck":
             return reasons.Stuck(silent_ms=spec.stuck_after_ms or 0)
         case "timeout":
-            reason = reasons.TimedOut(timeout_ms=spec.timeout_ms)
+            reason = reasons.TimedOut(timeout_ms=ending.get("timeout_ms", spec.timeout_ms))
         case _ if status < 0:
             reason = reasons.Signalled(signal=-status, replica=replica)
         case _:

@@ -11,13 +11,14 @@ from fabric_schemas.events import Entry
 from fabric_schemas.events.jobs import CancelRequested
 from fabric_schemas.events.nodes import NodeRemoved
 from fabric_schemas.events.runs import Exited, Placed, StopRequested
+from fabric_schemas.events.updates import Extended
 from fabric_schemas.reasons.executor import NodeLost
 from fabric_schemas.records import Job, Stage
 
 PAUSES_AFTER_FAULTS_S = (1, 2, 4)
 # An observation older than this was made while no executor was there to write it, and keeps its own time.
 _STALE_MS = 500
-_CONCERNS = frozenset({NodeRemoved, Placed, StopRequested, CancelRequested, Exited})
+_CONCERNS = frozenset({NodeRemoved, Placed, StopRequested, CancelRequested, Extended, Exited})
 
 
 class Reconciler:
@@ -45,6 +46,9 @@ class Reconciler:
             self._assign(self._service.state.jobs[event.job])
         elif isinstance(event, StopRequested | CancelRequested) and event.job in self._assignments:
             self._stop(self._assignments[event.job])
+        elif isinstance(event, Extended) and (extended := self._assignments.get(event.job)):
+            extended.spec = extended.job.spec
+            extended.extended.set()
         elif isinstance(event, Exited):
             self._assignments.pop(event.job, None)
 

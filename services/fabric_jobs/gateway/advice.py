@@ -8,6 +8,8 @@ from typing import TypeVar
 from fabric_jobs.runtime.service import Service, Unanswered
 from fabric_schemas.advice import (
     Answer,
+    ExtensionAnswer,
+    ExtensionQuestion,
     PolicyAnswer,
     PolicyQuestion,
     PreviewQuestion,
@@ -50,6 +52,10 @@ class Advice:
     async def queue(self, offset: int, limit: int, team: str | None) -> QueueAnswer:
         question = QueueQuestion(sequence=self._state.sequence, offset=offset, limit=limit, team=team)
         return await self._ask("queue", question, QueueAnswer)
+
+    async def extension(self, job: str, timeout_ms: int) -> ExtensionAnswer:
+        question = ExtensionQuestion(sequence=self._state.sequence, job=job, timeout_ms=timeout_ms)
+        return await self._ask("extension", question, ExtensionAnswer)
 
     async def policy(self) -> PolicyAnswer:
         return await self._ask("policy", PolicyQuestion(sequence=self._state.sequence), PolicyAnswer)

@@ -32,6 +32,7 @@ from fabric_jobs.gateway.routes import (
     sweeps,
     system,
     traces,
+    updates,
     upgrade,
     web,
 )
@@ -56,6 +57,7 @@ _ROUTERS = (
     policy.router,
     queue.router,
     reruns.router,
+    updates.router,
     results.router,
     submissions.router,
     sweeps.router,

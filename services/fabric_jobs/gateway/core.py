@@ -62,6 +62,7 @@ class Gateway:
         self.recent = Recent(service.state.sequence)
         self.liveness = Liveness(service)
         self.advice = Advice(service)
+        self.extending = asyncio.Lock()
         self.is_closing = False
         self._fresh_at_s = time.monotonic()
         self._waiters: dict[str | None, set[asyncio.Future[None]]] = {}

@@ -9,6 +9,7 @@ from fabric_jobs.gateway.advice import IN_QUEUE
 from fabric_jobs.gateway.core import Gateway
 from fabric_jobs.gateway.errors import Refusal
 from fabric_jobs.gateway.present import message_of, notes_of, stand_in_note, visible
+from fabric_jobs.gateway.remedies import with_commands
 from fabric_jobs.state.intervals import code_of, layer_of
 from fabric_schemas import lifecycle
 from fabric_schemas.advice import HELD, WhyAnswer
@@ -37,6 +38,7 @@ async def why_now(gateway: Gateway, job: Job, caller: Caller) -> Why:
     }
     if down is None:
         fields |= dict(advice.outlook)
+        fields["remedies"] = with_commands(job, advice.outlook.remedies, gateway.state.rules_version)
         return _why(job, current_interval(job, advice.reason), caller, now_ms, **fields)
     if job.stage in IN_QUEUE:
         fields["no_estimate"] = "nobody can say how long the outage will last"

@@ -10,6 +10,7 @@ from fabric_jobs.runtime.reader import read_entry
 from fabric_schemas.api.access import Caller
 from fabric_schemas.events import Entry, JobEvent
 from fabric_schemas.events.jobs import Submitted
+from fabric_schemas.events.updates import Extended, Updated
 from fabric_schemas.records import Job
 
 # A quiet team's page comes back short, and `behind`, before its client has given up.
@@ -32,11 +33,18 @@ async def of_job(gateway: Gateway, job: Job, after: int = 0, limit: int = 10_000
 
 
 async def request_of(gateway: Gateway, job: Job) -> dict[str, Any]:
-    """The job as it was submitted."""
-    for entry in (await of_job(gateway, job, limit=1)).entries:
-        if isinstance(entry.event, Submitted):
-            return entry.event.request
-    raise Refusal(410, "gone", f"Neither the log nor its archive has the request of {job.id} any more.")
+    """The job as it was submitted, with its updates."""
+    stretch = await (of_job(gateway, job) if job.updates else of_job(gateway, job, limit=1))
+    events = [entry.event for entry in stretch.entries]
+    if not events or not isinstance(events[0], Submitted):
+        raise Refusal(410, "gone", f"Neither the log nor its archive has the request of {job.id} any more.")
+    request = dict(events[0].request)
+    for event in events:
+        if isinstance(event, Updated):
+            request = {key: value for key, value in (request | event.changes).items() if value is not None}
+        elif isinstance(event, Extended):
+            request["timeout"] = f"{event.timeout_ms}ms"
+    return request
 
 
 async def of_all(gateway: Gateway, caller: Caller, team: str | None, after: int, limit: int) -> Stretch:

@@ -111,9 +111,9 @@ class _Advice:
             return reason, outlook
         if reason is None:
             return reason, outlook.model_copy(update={"ahead": 0})
-        frees, changes = what_frees(context, ticket, reason), tuple(sooner(context, ticket))
-        ahead = self._forecast.jobs_ahead(ticket)
-        return reason, outlook.model_copy(update={"ahead": ahead, "frees": frees, "sooner": changes})
+        frees, remedies = what_frees(context, ticket, reason), tuple(sooner(context, ticket))
+        more = {"ahead": self._forecast.jobs_ahead(ticket), "frees": frees, "remedies": remedies}
+        return reason, outlook.model_copy(update=more | {"sooner": tuple(each.text for each in remedies)})
 
     def _obstacle(self, ticket: Ticket) -> Reason | None:
         context = self._context

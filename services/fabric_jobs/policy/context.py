@@ -108,6 +108,7 @@ class SchedulingContext:
         return Admitted(
             job=job.id,
             run=job.next_run,
+            updates=job.updates,
             room=room.slots,
             pools=room.route.pools,
             rule="overflow" if room.route.overflow else rule,

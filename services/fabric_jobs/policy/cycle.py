@@ -218,7 +218,9 @@ class AdmissionCycle:
         self, ticket: Ticket, slots: tuple[Slot, ...], victims: tuple[str, ...], start_ms: int
     ) -> bool:
         job = ticket.job
-        reservation = Reserved(job=job.id, run=job.next_run, slots=slots, start_ms=start_ms, victims=victims)
+        reservation = Reserved(
+            job=job.id, run=job.next_run, updates=job.updates, slots=slots, start_ms=start_ms, victims=victims
+        )
         self._reserved[job.id] = self._context.clearings[job.id] = reservation
         self._context.hold(job, slots)
         self._order.reconsider(job.team)
@@ -256,7 +258,11 @@ class AdmissionCycle:
             opening = first_opening(self._state, job, pools, barred, self._now_ms)
             self._cache.note_plan(job.id)
             reservation = opening and Reserved(
-                job=job.id, run=job.next_run, slots=opening.slots, start_ms=opening.start_ms
+                job=job.id,
+                run=job.next_run,
+                updates=job.updates,
+                slots=opening.slots,
+                start_ms=opening.start_ms,
             )
         if reservation:
             self._reserved[job.id] = reservation

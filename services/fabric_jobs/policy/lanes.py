@@ -69,6 +69,8 @@ class Ticket:
     place: int
     size: Size
     _amounts: Amounts | None = None
+    counted_milli: int = 0
+    """Its load as it was filed. An update changes the job before its ticket goes."""
 
     @property
     def amounts(self) -> Amounts:

@@ -58,7 +58,7 @@ class Order:
         """What orders the jobs of one lane."""
         if urgency is Urgency.DEADLINE and job.spec.deadline_ms is not None:
             return job.spec.deadline_ms - job.spec.timeout_ms
-        return job.submitted_ms
+        return job.arrival_ms
 
     def key(self, ticket: Ticket) -> Key:
         known = self._keys[ticket.lane.line.team]
@@ -172,7 +172,7 @@ class Learnt(Order):
 
     def _score(self, ticket: Ticket) -> tuple[float, float]:
         job, shares, settings = ticket.job, self._shares, self._policy.learnt
-        age_ms, setback_ms = self._now_ms - job.submitted_ms, self.setback(job.team)
+        age_ms, setback_ms = self._now_ms - job.arrival_ms, self.setback(job.team)
         if setback_ms and shares.is_flooding(job.team, settings.flood):
             age_ms = min(age_ms, settings.flood_age_ms)
         if (ratio := shares.submitter_ratio(job.team, job.submitter)) > 1:
@@ -180,7 +180,7 @@ class Learnt(Order):
         return self._handicap_ms(ticket.lane) + setback_ms - age_ms, 0
 
     def _score_by_age(self, ticket: Ticket) -> float:
-        return ticket.job.submitted_ms + self._handicap_ms(ticket.lane) - self._now_ms
+        return ticket.job.arrival_ms + self._handicap_ms(ticket.lane) - self._now_ms
 
     def _setback_ms(self, ratio: float) -> float:
         settings = self._policy.learnt
@@ -213,7 +213,7 @@ class ByTimeout(Order):
         long = min(ByTimeout.MOST_DOUBLINGS, doublings(spec.timeout_ms, ByTimeout.SHORT_MS))
         large = doublings(spec.claim.gpu_milli * spec.replicas, WHOLE_GPU)
         handicap_ms = max(0, policy.handicap_ms * long - ByTimeout.HEAD_START_MS * large)
-        return job.submitted_ms + round(handicap_ms) - policy.gang_head_start_ms * (spec.replicas > 1)
+        return job.arrival_ms + round(handicap_ms) - policy.gang_head_start_ms * (spec.replicas > 1)
 
     def is_first_by_age(self, line: Line) -> bool:
         return (

@@ -14,7 +14,7 @@ from fabric_jobs.state.timers import Timers
 from fabric_jobs.state.turns import Turns
 from fabric_jobs.state.usage import amounts_for, load_of, waiting_since_ms
 from fabric_schemas.config.policy import Policy
-from fabric_schemas.events import Entry, JobEvent, health, jobs, runs
+from fabric_schemas.events import Entry, JobEvent, health, jobs, runs, updates
 from fabric_schemas.events.control import ConfigApplied
 from fabric_schemas.failures import failed_on
 from fabric_schemas.reasons.admission import AwaitingJobs
@@ -27,7 +27,7 @@ WAITING = (Stage.QUEUED, Stage.NEEDS_MACHINES)
 REFILING_EVENTS = frozenset(
     {
         *(jobs.Accepted, jobs.Rejected, jobs.Admitted, jobs.Blocked, jobs.Withdrawn, jobs.Abandoned),
-        *(jobs.CancelRequested, jobs.Held, jobs.Released, jobs.Reprioritised, runs.Exited),
+        *(jobs.CancelRequested, jobs.Held, jobs.Released, jobs.Reprioritised, updates.Updated, runs.Exited),
         *(jobs.Published, jobs.PublicationAbandoned, health.RunBlamed, health.RoomKept, health.KeepEnded),
     }
 )
@@ -151,6 +151,7 @@ class Queue:
         if not lane.tickets:
             self.lines.setdefault(lane.line, {})[lane.key] = lane
         lane.add(ticket)
+        ticket.counted_milli = load_of(amounts_for(job.spec))
         self._count(ticket, 1)
         self.timers.set(job.id, until_ms)
 
@@ -167,7 +168,7 @@ class Queue:
                 del self.lines[lane.line]
 
     def _count(self, ticket: Ticket, sign: int) -> None:
-        job, load_milli = ticket.job, sign * load_of(amounts_for(ticket.job.spec))
+        job, load_milli = ticket.job, sign * ticket.counted_milli
         in_class, submitters = (job.team, ticket.lane.line.job_class.name), self.submitters[job.team]
         self.load_milli[job.team] += load_milli
         self.class_load_milli[in_class] += load_milli

@@ -7,6 +7,7 @@ from fabric_jobs.policy import gates
 from fabric_jobs.policy.backfill import first_opening, first_relief
 from fabric_jobs.policy.context import Room, SchedulingContext
 from fabric_jobs.policy.lanes import Ticket
+from fabric_schemas.api.jobs import Remedy
 from fabric_schemas.claim import model_matches
 from fabric_schemas.reasons import Reason
 from fabric_schemas.reasons.admission import BudgetSpent, Preempting, clock_time
@@ -43,25 +44,28 @@ def what_frees(context: SchedulingContext, ticket: Ticket, reason: Reason) -> st
     return frees
 
 
-def sooner(context: SchedulingContext, ticket: Ticket) -> Iterator[str]:
+def sooner(context: SchedulingContext, ticket: Ticket) -> Iterator[Remedy]:
     """Changes with which the job would start now."""
     spec = ticket.job.spec
     gaps = {each.start_ms - context.now_ms for each in context.calendar.reservations.values()}
     for gap_ms in sorted(gaps, reverse=True):
-        # A minute is left for the time that it takes to submit again.
+        # A minute is left for the time that it takes to make the change.
         timeout_ms = (gap_ms // MINUTE_MS - 1) * MINUTE_MS
         if 0 < timeout_ms < spec.timeout_ms and (room := _room_with(context, ticket, timeout_ms=timeout_ms)):
             most, node = format_duration(timeout_ms), room.slots[0].node
-            yield f"with timeout {most} or less it would start now, in a gap on {node}"
+            text = f"with timeout {most} or less it would start now, in a gap on {node}"
+            yield Remedy(text=text, changes={"timeout": most})
             break
     if models := spec.claim.gpu_models:
         for product in context.fleet.nodes_by_product:
             claim = spec.claim.model_copy(update={"gpu_models": (product,)})
             is_other = not any(model_matches(model, product) for model in models)
             if is_other and (room := _room_with(context, ticket, claim=claim)):
-                yield f"with GPU model {product} it would start now, on {room.slots[0].node}"
+                text = f"with GPU model {product} it would start now, on {room.slots[0].node}"
+                yield Remedy(text=text, changes={"resources": {"gpu": {"models": [*models, product]}}})
     if not spec.preemptible and (room := _room_with(context, ticket, preemptible=True)):
-        yield f"as preemptible it would start now, on {room.slots[0].node}"
+        text = f"as preemptible it would start now, on {room.slots[0].node}"
+        yield Remedy(text=text, changes={"preemptible": True})
 
 
 def _room_with(context: SchedulingContext, ticket: Ticket, **changes: object) -> Room | None:

@@ -3,6 +3,7 @@
 import asyncio
 import heapq
 import time
+from collections.abc import Callable, Coroutine
 from contextlib import closing, suppress
 from functools import partial
 from http.cookiejar import CookieJar, DefaultCookiePolicy
@@ -20,6 +21,7 @@ from fabric_jobs.preflight.logins.teams import team_logins
 from fabric_jobs.preflight.looks import Asker, Looks
 from fabric_jobs.preflight.rechecks import Rechecks, what_if
 from fabric_jobs.preflight.registry import Registries
+from fabric_jobs.preflight.updates import examine_update
 from fabric_jobs.runtime import job_faults, settings
 from fabric_jobs.runtime.driver import drive
 from fabric_jobs.runtime.main import run_service
@@ -27,7 +29,7 @@ from fabric_jobs.runtime.service import Service
 from fabric_schemas.events import Entry, Event
 from fabric_schemas.events.jobs import Accepted, Rejected, Submitted, Waiting
 from fabric_schemas.findings import CheckupQuestion
-from fabric_schemas.problems import CheckAnswer, CheckQuestion, WhatIfQuestion
+from fabric_schemas.problems import CheckAnswer, CheckQuestion, UpdateQuestion, WhatIfQuestion
 from fabric_schemas.reasons.preflight import CheckUnavailable, StillChecking
 from fabric_schemas.records import Job, Stage
 from fabric_schemas.units import MINUTE_MS, SECOND_MS, Duration
@@ -104,28 +106,31 @@ class Preflight:
                         await self._woken.wait()
 
     async def check(self, question: CheckQuestion) -> CheckAnswer:
-        asker = Asker()
-        work = asyncio.create_task(
-            examine(
-                self._tools,
-                Request(
-                    "check",
-                    question.team,
-                    question.request,
-                    by_tenant=question.by_tenant,
-                    manifests=question.manifests,
-                    submitter=question.submitter,
-                ),
-                asker,
-            )
+        request = Request(
+            "check",
+            question.team,
+            question.request,
+            by_tenant=question.by_tenant,
+            manifests=question.manifests,
+            submitter=question.submitter,
         )
+        return await self._answer(partial(examine, self._tools, request))
+
+    async def check_update(self, question: UpdateQuestion) -> CheckAnswer:
+        return await self._answer(partial(examine_update, self._tools, question), forecasts=False)
+
+    async def _answer(
+        self, look: Callable[[Asker], Coroutine[None, None, Findings]], *, forecasts: bool = True
+    ) -> CheckAnswer:
+        asker = Asker()
+        work = asyncio.create_task(look(asker))
         try:
             if (await asyncio.wait([work], timeout=_CHECK_PATIENCE_S))[1]:
                 return CheckAnswer(unavailable=_still_checking(asker).message)
         finally:
             work.cancel()
         found = work.result()
-        if found.spec:
+        if found.spec and forecasts:
             found.notes += forecast(self._service.state, found.spec, found.pools, self._service.now_ms())
         return CheckAnswer(
             problems=tuple(found.problems),
@@ -221,6 +226,7 @@ async def lead(service: Service) -> None:
             with service.observing(preflight.observe):
                 async with (
                     service.answering("check", CheckQuestion, preflight.check),
+                    service.answering("update", UpdateQuestion, preflight.check_update),
                     service.answering("what_if", WhatIfQuestion, partial(what_if, service)),
                     service.answering("checkup", CheckupQuestion, partial(check_up, tools)),
                     asyncio.TaskGroup() as group,

@@ -131,7 +131,7 @@ class _Batch:
         """Idle machines make way at once. Busy ones and newer jobs do when its patience ends."""
         if obstacle.limit is None:
             return
-        patience_ends_ms = job.submitted_ms + self._state.config.cloud.overtake_ms
+        patience_ends_ms = job.arrival_ms + self._state.config.cloud.overtake_ms
         self._times.append(patience_ends_ms)
         kept_for = self._choice.budget.kept_for
         if patience_ends_ms <= self._now_ms:

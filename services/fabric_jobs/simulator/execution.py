@@ -103,13 +103,21 @@ class Execution:
             return
         for node in sorted(self._silent.intersection(job.run.nodes)) if self._silent else ():
             self._doom(job, node, min(MINUTE_MS, behaviour.work_ms))
-        if behaviour.work_ms > timeout_ms:
-            end = partial(self._exit, job, run, "failed", TimedOut(timeout_ms=timeout_ms))
+        engine.at(
+            engine.now_ms + min(behaviour.work_ms, timeout_ms), partial(self._finish, job, run, engine.now_ms)
+        )
+
+    def _finish(self, job: Job, run: int, started_ms: int) -> None:
+        behaviour, timeout_ms = self._behaviour(job), job.spec.timeout_ms
+        due_ms = started_ms + min(behaviour.work_ms, timeout_ms)
+        if job.stage is Stage.PLACED and job.run.number == run and due_ms > self._engine.now_ms:
+            self._engine.at(due_ms, partial(self._finish, job, run, started_ms))  # it was extended
+        elif behaviour.work_ms > timeout_ms:
+            self._exit(job, run, "failed", TimedOut(timeout_ms=timeout_ms))
         elif behaviour.exit_code:
-            end = partial(self._exit, job, run, "failed", NonZeroExit(exit_code=behaviour.exit_code))
+            self._exit(job, run, "failed", NonZeroExit(exit_code=behaviour.exit_code))
         else:
-            end = partial(self._exit, job, run, "completed")
-        engine.at(engine.now_ms + min(behaviour.work_ms, timeout_ms), end)
+            self._exit(job, run, "completed")
 
     def _exit(self, job: Job, run: int, ending: Ending, reason: Reason | None = None) -> None:
         if job.stage is not Stage.PLACED or job.run.number != run:

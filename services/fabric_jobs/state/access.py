@@ -51,11 +51,15 @@ class Access:
         return None
 
     def window_in_the_way(self, team: str | None, now_ms: int, timeout_ms: int) -> Window | None:
+        windows = self.windows_against(team, now_ms)
+        return next((window for window in windows if window.starts_ms < now_ms + timeout_ms), None)
+
+    def windows_against(self, team: str | None, now_ms: int) -> Iterator[Window]:
         for window in self.windows:
-            is_theirs = isinstance(window, AdvanceReservation) and window.team == team
-            if not is_theirs and now_ms < window.ends_ms and window.starts_ms < now_ms + timeout_ms:
-                return window
-        return None
+            if now_ms < window.ends_ms and not (
+                isinstance(window, AdvanceReservation) and window.team == team
+            ):
+                yield window
 
 
 def asking_as(job: Job) -> str:

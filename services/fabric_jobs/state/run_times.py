@@ -16,11 +16,11 @@ Kinds = tuple[str, ...]
 """The kinds of job that one is of, from the narrowest to the widest, which is its timeout's bit length."""
 
 
-def kinds_of(job: Job, *, by_name: bool = True) -> Kinds:
+def kinds_of(job: Job, *, by_name: bool = True, less_ms: int = 0) -> Kinds:
     """A name's numbers are left out, so that `train-7` learns from `train-6`."""
     spec, name = job.spec, _NUMBERS.sub("", job.name) if by_name else ""
     shape = f"{spec.replicas}x{spec.claim.gpu_milli}"
-    return _kinds(str(spec.timeout_ms.bit_length()), job.team, shape, job.submitter or "", name)
+    return _kinds(str((spec.timeout_ms - less_ms).bit_length()), job.team, shape, job.submitter or "", name)
 
 
 @lru_cache(maxsize=KINDS_KEPT)
@@ -78,7 +78,8 @@ class RunTimes:
         if (start_ms := self.running.pop(job.id, None)) is None:
             return
         kept = 1 - 1 / remembered
-        for seen in map(self.by_kind.__getitem__, kinds_of(job)):
+        # It counts under the timeout that got it its place.
+        for seen in map(self.by_kind.__getitem__, kinds_of(job, less_ms=job.run.extended_ms)):
             seen.running -= 1
             seen.total_start_ms -= start_ms
             if ran_ms is not None:

@@ -80,11 +80,11 @@ def load_of(amounts: Amounts) -> int:
 
 
 def waiting_since_ms(job: Job) -> int:
-    """Its submission, put off by the time that its finished runs were held."""
+    """Its arrival, put off by the time that its finished runs have been held since."""
     if not job.runs:
-        return job.submitted_ms
-    return job.submitted_ms + sum(
-        run.ended_ms - run.placed_ms for run in job.runs if run.ended_ms is not None
+        return job.arrival_ms
+    return job.arrival_ms + sum(
+        run.ended_ms - run.placed_ms for run in job.runs if run.ended_ms and run.ended_ms > job.rejoined_ms
     )
 
 

@@ -73,13 +73,13 @@ def _act(action: "BulkAction", ids: list[str], filters: "Filters", dry_run: bool
     if as_json:
         print_json(result)
     else:
-        _report(f"Would {action}" if dry_run else _DONE[action], result, in_full=dry_run)
+        report(f"Would {action}" if dry_run else _DONE[action], result, in_full=dry_run)
     # As for one id: a job that was to be held, and runs, is a failure.
     if ids and not dry_run and any(each.code == "not_waiting" for each in result.unchanged):
         raise typer.Exit(ExitCode.USAGE)
 
 
-def _report(verb: str, result: "BulkResult", *, in_full: bool) -> None:
+def report(verb: str, result: "BulkResult", *, in_full: bool) -> None:
     from fabric_jobs.cli.output import note, say
     from fabric_jobs.cli.wording import count
 
@@ -93,7 +93,7 @@ def _report(verb: str, result: "BulkResult", *, in_full: bool) -> None:
     for each in result.unchanged:
         left.setdefault(each.message, []).append(each.id)
     for why, ids in left.items():
-        note(f"Left as it was, since {why}: {listed(ids)}")
+        note(f"Left as it was ({why}): {listed(ids)}")
     if result.forbidden:
         note(f"{count(result.forbidden, 'other job')} matched, in teams whose jobs you may not change.")
 

@@ -158,7 +158,13 @@ class Manifests:
     def _volumes(self, replica: int) -> list[Object]:
         scratch_bytes = self._spec.claim_of(replica).scratch_bytes
         limit = {"sizeLimit": str(scratch_bytes + max(scratch_bytes, SCRATCH_HEADROOM_BYTES))}
-        gate = {"path": "open", "fieldRef": {"fieldPath": f"metadata.annotations['{names.GATE_ANNOTATION}']"}}
+        told = [
+            {"path": file, "fieldRef": {"fieldPath": f"metadata.annotations['{annotation}']"}}
+            for file, annotation in (
+                ("open", names.GATE_ANNOTATION),
+                (layout.TIMEOUT, names.TIMEOUT_ANNOTATION),
+            )
+        ]
         # Unless the claim itself is read-only, the kubelet gives every file on it to the pod's group.
         claims = {
             f"volume-{number}": {"claimName": mount.volume, "readOnly": mount.read_only}
@@ -170,7 +176,7 @@ class Manifests:
             {"name": "toolkit", "emptyDir": {}},
             # Data loaders and NCCL need more than the 64 MiB that a container gets.
             {"name": "shared-memory", "emptyDir": {"medium": "Memory"}},
-            {"name": "gate", "downwardAPI": {"items": [gate]}},
+            {"name": "gate", "downwardAPI": {"items": told}},
             *({"name": name, "persistentVolumeClaim": claim} for name, claim in claims.items()),
         ]
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from fabric_jobs.executor.backend import Assignment, Exit
 from fabric_jobs.executor.kubernetes import verdicts
 from fabric_jobs.executor.kubernetes.manifests import Manifests, owned_by
-from fabric_jobs.executor.kubernetes.names import GATE_ANNOTATION
+from fabric_jobs.executor.kubernetes.names import GATE_ANNOTATION, TIMEOUT_ANNOTATION
 from fabric_jobs.executor.kubernetes.status import PodStatus, Step, clipped
 from fabric_jobs.executor.kubernetes.survey import Survey
 from fabric_jobs.kube import KubeClient, KubeError, KubeUnreachableError, Object, key_of
@@ -72,6 +72,7 @@ class PodRun:
             self._vanished |= set(range(len(self._nodes))) - self._pods.keys()
         relay = asyncio.create_task(self.assignment.stop.wait())
         relay.add_done_callback(lambda _: self.changed.set())
+        extending = asyncio.create_task(self._wake_when_extended())
         try:
             while (verdict := self._verdict()) is None:
                 await self._pass(self._start)
@@ -79,8 +80,14 @@ class PodRun:
                 await self._pass(lambda: self._stop(verdict))
         finally:
             relay.cancel()
+            extending.cancel()
         self._report()
         return self._final(verdict)
+
+    async def _wake_when_extended(self) -> None:
+        while await self.assignment.extended.wait():
+            self.assignment.extended.clear()
+            self.changed.set()
 
     async def _pass(self, act: Callable[[], Awaitable[None]]) -> None:
         """Report, act, and sleep until something changes or the next deadline that was looked at."""
@@ -194,6 +201,18 @@ class PodRun:
             if shut:
                 await self._service.confirm_lease()
                 await self._open_gates(shut)
+        if self.assignment.run.extended_ms:
+            await self._tell_timeout(str(self.assignment.spec.timeout_ms))
+
+    async def _tell_timeout(self, timeout_ms: str) -> None:
+        untold = [
+            replica
+            for replica, pod in self._pods.items()
+            if not pod.is_over and pod.pod["metadata"]["annotations"].get(TIMEOUT_ANNOTATION) != timeout_ms
+        ]
+        if untold:
+            await self._service.confirm_lease()
+            await asyncio.gather(*(self._annotate(each, {TIMEOUT_ANNOTATION: timeout_ms}) for each in untold))
 
     async def _open_gates(self, replicas: list[int]) -> None:
         if not self.assignment.stop.is_set():

@@ -136,6 +136,7 @@ class LocalBackend:
             supervised.stop(assignment.grace_ms)
 
         relay = asyncio.create_task(relay_stop())
+        extending = asyncio.create_task(supervised.keep_extending(assignment))
         if assignment.spec.setup and not supervised.started:
             assignment.report(Phase.PREPARING, SettingUp())
         try:
@@ -145,6 +146,7 @@ class LocalBackend:
                 ended = await supervised.wait_ended()
         finally:
             relay.cancel()
+            extending.cancel()
             supervised.close()
         if ended:
             how = exit_of(assignment, ended)

@@ -4,6 +4,7 @@
     journal      one JSON line when the command has started and one when all is over
     bell         a FIFO that the supervisor holds open: it repeats the journal, and ends when that does
     control      a FIFO on which the executor asks for a stop, as a grace period in milliseconds
+    timeout      the timeout in milliseconds, written by the executor if it is extended
     crash        the supervisor's traceback, should it fail
 
 A supervisor may outlive an upgrade of the executor, so fields are only ever added.
@@ -17,6 +18,7 @@ ORDER = "order.json"
 JOURNAL = "journal"
 BELL = "bell"
 CONTROL = "control"
+TIMEOUT = "timeout"
 
 
 class LocalOrder(Order):

@@ -12,7 +12,8 @@ from pathlib import Path
 
 import psutil
 
-from fabric_jobs.executor.local.protocol import BELL, CONTROL, JOURNAL, ORDER, Entry, LocalOrder
+from fabric_jobs.executor.backend import Assignment
+from fabric_jobs.executor.local.protocol import BELL, CONTROL, JOURNAL, ORDER, TIMEOUT, Entry, LocalOrder
 from fabric_jobs.storage import StorageError
 from fabric_jobs.storage.folder import Folder
 
@@ -124,6 +125,18 @@ class Supervised:
                 os.write(control, b"%d\n" % grace_ms)
             finally:
                 os.close(control)
+
+    async def keep_extending(self, assignment: Assignment) -> None:
+        """Pass on each longer timeout, until cancelled."""
+        while await assignment.extended.wait():
+            assignment.extended.clear()
+            try:
+                await asyncio.to_thread(
+                    Folder(self.folder).write, TIMEOUT, b"%d" % assignment.spec.timeout_ms
+                )
+            except StorageError:  # the disk may be full
+                assignment.extended.set()
+                await asyncio.sleep(1)
 
     def close(self) -> None:
         if self.alive:

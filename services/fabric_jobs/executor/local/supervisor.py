@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from fabric_jobs.executor.local.protocol import JOURNAL, ORDER, Entry, LocalOrder
+from fabric_jobs.executor.local.protocol import JOURNAL, ORDER, TIMEOUT, Entry, LocalOrder
 from fabric_jobs.executor.process.order import Order
 from fabric_jobs.executor.process.supervisor import Supervisor
 
@@ -33,6 +33,7 @@ def _has_its_folders(order: Order) -> bool:
 
 class _LocalSupervisor(Supervisor):
     on_term = {"cause": "abandoned", "detail": "its supervisor was told to stop"}
+    extension = Path(TIMEOUT)
 
     def __init__(self, order: LocalOrder, bell: int, control: int) -> None:
         super().__init__(order, control)

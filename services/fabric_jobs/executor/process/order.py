@@ -42,6 +42,7 @@ class Ending(TypedDict, total=False):
     replica: int
     status: int  # the exit status, or minus the signal
     used_bytes: int
+    timeout_ms: int  # the one that it reached, since an extension may have come too late
     detail: str
 
 

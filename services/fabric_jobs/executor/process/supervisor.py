@@ -34,6 +34,8 @@ class Supervisor:
     on_term: Ending
     """What it means when the supervisor itself gets TERM."""
     echo_to: int | None = None
+    extension: Path | None = None
+    """A file that holds the timeout in milliseconds, if that has grown since the order."""
 
     def __init__(self, order: Order, control: int | None = None) -> None:
         """On `control` a stop may be asked for, as a grace period in milliseconds."""
@@ -42,7 +44,7 @@ class Supervisor:
         self.cut_short: set[str] = set()
         """The files that were being written when we ended their writers."""
         self._stage: Stage = "setup" if order["setup"] else "command"
-        self._control = control
+        self._control, self._timeout_ms = control, order["timeout_ms"]
         self._signals, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -133,7 +135,7 @@ class Supervisor:
         if self.ending:
             return
         now = time.monotonic()
-        self._leaders, self._kill_at, self._timeout_at = {}, inf, now + self.order["timeout_ms"] / 1000
+        self._leaders, self._kill_at, self._timeout_at = {}, inf, now + self._timeout_ms / 1000
         self._memory_at, self._scratch_at = now + MEMORY_INTERVAL_S, now + SCRATCH_INTERVAL_S
         try:
             self._outputs = self._outputs or [
@@ -198,7 +200,7 @@ class Supervisor:
         now = time.monotonic()
         if self.ending is None:
             if now >= self._timeout_at:
-                self.stop({"cause": "timeout"})
+                self._time_out_or_extend()
             elif self._is_stuck():
                 self.stop({"cause": "stuck"})
             elif now >= self._memory_at:
@@ -214,6 +216,16 @@ class Supervisor:
             self._kill()
         else:
             self._terminate()
+
+    def _time_out_or_extend(self) -> None:
+        longer_ms = 0
+        with suppress(OSError, ValueError):
+            longer_ms = int(self.extension.read_bytes()) if self.extension else 0
+        if longer_ms > self._timeout_ms:
+            self._timeout_at += (longer_ms - self._timeout_ms) / 1000
+            self._timeout_ms = longer_ms
+        else:
+            self.stop({"cause": "timeout", "timeout_ms": self._timeout_ms})
 
     def _is_stuck(self) -> bool:
         first_is_running = any(self._leaders[pid] == 0 for pid in self._running)

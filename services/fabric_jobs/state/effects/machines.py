@@ -24,6 +24,7 @@ from fabric_schemas.events.machines import (
     PurchasesResumed,
 )
 from fabric_schemas.events.nodes import NodeRemoved, NodeReported
+from fabric_schemas.events.updates import Extended
 from fabric_schemas.node import OutsideUse
 from fabric_schemas.reasons.provisioner import MachineFaulty, PurchasesStopped
 from fabric_schemas.records import Job, Stage
@@ -313,6 +314,15 @@ def follow_start(state: Tables, event: runs.Placed, entry: Entry) -> None:
         if (outcome := machines.outcomes.of(machine.key, machine.name)) and not outcome.has_run:
             machines.outcomes.record(outcome._replace(has_run=True))
         machines.touch(entry, [machine])
+
+
+def follow_extension(state: Tables, event: Extended, entry: Entry) -> None:
+    machines = state.machines
+    for deadlines in machines.run_deadlines.values():
+        if event.job in deadlines:
+            deadlines[event.job] += event.by_ms
+    if used := _machines_of(machines, state.jobs[event.job]):
+        machines.touch(entry, used)
 
 
 def follow_exit(state: Tables, event: runs.Exited, entry: Entry) -> None:

@@ -23,10 +23,11 @@ from fabric_schemas.events.health import (
 )
 from fabric_schemas.events.nodes import NodeCordoned, NodeRemoved, NodeReported, NodeUncordoned
 from fabric_schemas.events.teams import UnadmittedUse
+from fabric_schemas.events.updates import Extended, Updated
 
 Effect = Callable[[Tables, Any, Entry], None]
 
-_INTERRUPTIONS = (jobs.Held, jobs.CancelRequested)
+_INTERRUPTIONS = (jobs.Held, jobs.CancelRequested, Updated)
 _OF_KEPT_NODES = (RoomKept, KeepEnded, RunBlamed)
 _SETBACKS = (jobs.Blocked, RoomKept, jobs.Withdrawn, *_INTERRUPTIONS)
 
@@ -74,6 +75,7 @@ _EFFECTS: dict[Scope, dict[Effect, tuple[type[Event], ...]]] = {
         machines.follow_wait: (jobs.Admitted, jobs.Abandoned, *_SETBACKS),
         machines.follow_reason: (jobs.Waiting,),
         machines.follow_start: (runs.Placed,),
+        machines.follow_extension: (Extended,),
         machines.follow_exit: (runs.Exited,),
         machines.follow_results: (jobs.Published, jobs.PublicationAbandoned),
         queue.reserve: (policy.Reserved,),
@@ -92,6 +94,7 @@ _EFFECTS: dict[Scope, dict[Effect, tuple[type[Event], ...]]] = {
         usage.hold: (jobs.Admitted,),
         usage.start_meter: (runs.Placed,),
         usage.move_end: (runs.Started, runs.StopRequested),
+        usage.extend: (Extended,),
         usage.release: (runs.Exited, *_SETBACKS),
     },
 }

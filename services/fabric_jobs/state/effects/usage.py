@@ -5,6 +5,7 @@ from fabric_jobs.state.usage import Usage, amounts_for
 from fabric_schemas.events import Entry, JobEvent, jobs, runs
 from fabric_schemas.events.control import ConfigApplied
 from fabric_schemas.events.teams import UnadmittedUse
+from fabric_schemas.events.updates import Extended
 from fabric_schemas.records import Job, Stage
 
 
@@ -48,6 +49,11 @@ def move_end(state: Tables, event: runs.Started | runs.StopRequested, _: Entry) 
         else stopping_ms + state.config.policy.grace_ms
     )
     state.usage.move_end(job.id, ends_ms)
+
+
+def extend(state: Tables, event: Extended, _: Entry) -> None:
+    held = state.usage.holdings[event.job]
+    state.usage.hold(held._replace(ends_ms=held.ends_ms + event.by_ms, timeout_ms=event.timeout_ms))
 
 
 def release(state: Tables, event: JobEvent, _: Entry) -> None:

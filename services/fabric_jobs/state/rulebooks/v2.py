@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fabric_jobs.state.rulebooks import v1, v2_fate, v2_room
 from fabric_jobs.state.tables import Tables
-from fabric_schemas.events import Entry, health, jobs, machines, runs
+from fabric_schemas.events import Entry, health, jobs, machines, runs, updates
 from fabric_schemas.events.teams import UnadmittedUse
 
 
@@ -50,6 +50,7 @@ RULEBOOK = replace(
     guards={
         **v1.RULEBOOK.guards,
         **dict.fromkeys((health.RunBlamed, health.RoomKept, health.KeepEnded), v1.is_legal),
+        **dict.fromkeys((updates.Updated, updates.Extended), v1.is_legal),
         health.NodeQuarantined: lambda state, event, _: event.name in state.ledger.nodes,
         health.NodeCheckStarted: _may_start_check,
         health.NodeCleared: _is_quarantined,

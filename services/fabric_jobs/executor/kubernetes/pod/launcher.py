@@ -26,6 +26,7 @@ class _PodSupervisor(Supervisor):
     def __init__(self, order: Order, own: Path, gate: Path) -> None:
         super().__init__(order)
         self._own, self._gate = own, gate
+        self.extension = gate.with_name(layout.TIMEOUT)
 
     def run(self) -> Ending:
         while not self.ending and not (self._own / layout.COLLECTING).exists():

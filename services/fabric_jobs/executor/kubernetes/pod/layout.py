@@ -9,6 +9,7 @@ ROOT = "/fabric"
 TOOLKIT = "/fabric-tools"
 CACHE = "/fabric-cache"
 GATE = "/fabric-gate"
+TIMEOUT = "timeout-ms"  # a file beside the gate, which is empty unless the run was extended
 MESSAGE = "/dev/termination-log"
 
 STORE_IS_DOWN = 75
