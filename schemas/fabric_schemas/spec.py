@@ -10,6 +10,7 @@ from fabric_schemas.claim import Claim, Topology
 from fabric_schemas.model import Model, Since, empty_mapping, shared
 from fabric_schemas.pod import PodRequest
 from fabric_schemas.units import DAY_MS
+from fabric_schemas.webhooks import Notify
 
 NO_TIMEOUT_MS = 36_500 * DAY_MS
 """The timeout of work that has none. It stands for never, and no estimate may rest on it."""
@@ -105,6 +106,7 @@ class JobSpec(Model):
     never_retry_on: Annotated[tuple[int, ...], Since(2)] = ()
     """Both are exit codes."""
     stuck_after_ms: Annotated[int | None, Since(2)] = None
+    notify: Annotated[Notify | None, AfterValidator(shared), Since(2)] = None
     after: tuple[str, ...] = ()
     when: Annotated[Condition | None, Since(2)] = None
     """Judged once all of `after` have ended. Without it, the job fails as soon as one of them does."""

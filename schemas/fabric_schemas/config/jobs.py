@@ -8,6 +8,7 @@ from fabric_schemas.files.fields import Image, Line, Location
 from fabric_schemas.files.resources import Positive
 from fabric_schemas.model import Model, Since
 from fabric_schemas.units import Bytes, Duration, Millicores
+from fabric_schemas.webhooks import WebhookEntry
 
 
 class JobDefaults(Model):
@@ -42,3 +43,5 @@ class Allowed(Model):
     """Such as `/data`. Links are followed before the comparison."""
     shared_results: Annotated[tuple[Location, ...], Since(2)] = ()
     """Where any team may read what other teams' jobs have published."""
+    webhooks: Annotated[tuple[WebhookEntry, ...], Since(2)] = ()
+    """What a job's `notify` may name, such as `ci.example.com`. If it is left out, nothing."""

@@ -21,6 +21,7 @@ from fabric_schemas.model import Since, empty_mapping
 from fabric_schemas.pod import PodRequest
 from fabric_schemas.spec import Condition
 from fabric_schemas.units import KIB, MIB, Duration, Timestamp, format_bytes
+from fabric_schemas.webhooks import Notify
 
 MAX_REPLICAS = 4096
 MAX_RETRIES = 100
@@ -151,6 +152,10 @@ def _source_shorthand(value: Any) -> Any:
     return {"git" if "://" in value or value.startswith("git@") else "path": value}
 
 
+def _webhook_shorthand(value: Any) -> Any:
+    return {"url": value} if isinstance(value, str) else value
+
+
 def _volume_shorthand(value: Any) -> Any:
     return {"path": value} if isinstance(value, str) else value
 
@@ -186,6 +191,10 @@ class Volume(Section):
 
 class Pod(PodRequest, extra="forbid"):
     """What the job adds to its pods. The operator must allow each part."""
+
+
+class Webhook(Notify, extra="forbid"):
+    """Where to be told of the job's starts, preemptions and end."""
 
 
 class Role(Section):
@@ -298,6 +307,9 @@ class JobFile(Section):
     """Restart the job if its first replica neither prints nor touches FABRIC_HEARTBEAT_FILE for this long."""
     checkpoint_interval_ms: Annotated[Duration, Positive] | None = Field(None, alias="checkpoint_interval")
     """How often the application saves its work, so that preemption knows what it would cost."""
+    notify: Annotated[
+        Webhook | None, BeforeValidator(_webhook_shorthand, json_schema_input_type=Webhook | str), Since(2)
+    ] = None
 
     @property
     def size(self) -> int:

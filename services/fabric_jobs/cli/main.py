@@ -32,6 +32,7 @@ from fabric_jobs.cli.commands import (
     update,
     upgrade,
     web,
+    webhooks,
 )
 from fabric_jobs.cli.exits import CommandError, ExitCode, explain
 
@@ -65,6 +66,7 @@ _COMMANDS = (
     up.register,
     update.register,
     web.register,
+    webhooks.register,
 )
 
 # A command that is not named here is listed under Operate.
@@ -81,7 +83,18 @@ _SECTIONS = {
         "release",
         "priority",
     ),
-    "Ask about jobs": ("why", "status", "list", "logs", "wait", "download", "timeline", "trace", "events"),
+    "Ask about jobs": (
+        "why",
+        "status",
+        "list",
+        "logs",
+        "wait",
+        "download",
+        "timeline",
+        "trace",
+        "events",
+        "webhooks",
+    ),
     "Ask about the fleet": ("nodes", "capacity", "policy", "usage", "waits", "simulate", "web", "whoami"),
     "Operate": ("up", "doctor", "config"),
 }

@@ -39,6 +39,7 @@ from fabric_schemas.api.sweeps import SweepTable
 from fabric_schemas.api.traces import RebuiltTrace
 from fabric_schemas.api.updates import UpdateResult
 from fabric_schemas.api.web import Ticket
+from fabric_schemas.api.webhooks import Backlog, WebhookSecret
 from fabric_schemas.manifest import Manifest
 
 Json = Mapping[str, Any]
@@ -261,6 +262,20 @@ class Api:
     def update_sweep(self, sweep: str, changes: Json) -> Call[BulkResult]:
         """The same for each of a sweep's jobs that has not ended."""
         return Call("POST", f"/v1/sweeps/{_step(sweep)}/update", BulkResult, body=changes, takes_s=_SLOW_S)
+
+    @Endpoint
+    def webhook_secret(
+        self, url: str, *, team: str | None = None, rotate: bool = False
+    ) -> Call[WebhookSecret]:
+        """With which that receiver verifies the team's messages. `rotate` replaces all of the team's."""
+        return Call(
+            "POST", "/v1/webhooks/secret", WebhookSecret, body={"url": url, "team": team, "rotate": rotate}
+        )
+
+    @Endpoint
+    def webhook_backlog(self, *, team: str | None = None) -> Call[Backlog]:
+        """The messages that are not delivered yet."""
+        return Call("GET", "/v1/webhooks", Backlog, {"team": team})
 
     @Endpoint
     def set_priority(self, job: str, priority: str) -> Call[JobView]:

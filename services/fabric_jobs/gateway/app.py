@@ -35,6 +35,7 @@ from fabric_jobs.gateway.routes import (
     updates,
     upgrade,
     web,
+    webhooks,
 )
 from fabric_schemas.api.errors import MEDIA_TYPE, ProblemDetails
 from fabric_schemas.config import Config
@@ -58,6 +59,7 @@ _ROUTERS = (
     queue.router,
     reruns.router,
     updates.router,
+    webhooks.router,
     results.router,
     submissions.router,
     sweeps.router,

@@ -88,6 +88,7 @@ def draft(job: str, team: str, file: JobFile, config: Config, store: str) -> Job
             "retries": defaults.retries if file.retries is None else file.retries,
             "always_retry_on": file.always_retry_on,
             "never_retry_on": file.never_retry_on,
+            "notify": file.notify and file.notify.model_dump(),
             "stuck_after_ms": file.stuck_after_ms,
             "after": file.earlier,
             "when": file.when,

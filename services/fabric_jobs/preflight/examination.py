@@ -43,6 +43,7 @@ from fabric_schemas.records import Stage
 from fabric_schemas.spec import FixedSource, JobSpec
 from fabric_schemas.units import format_time
 from fabric_schemas.versions import awaiting_upgrade
+from fabric_schemas.webhooks import objection_to
 
 T = TypeVar("T")
 
@@ -148,6 +149,7 @@ class _Examination:
         findings.unavailable.sort(key=lambda reason: reason.subject)
 
         self._check_deadline()
+        self._check_webhook()
         if file.roles:
             self._check_roles()
         else:
@@ -178,6 +180,11 @@ class _Examination:
         if deadline_ms is not None and deadline_ms <= self._tools.service.now_ms():
             message = f"its deadline, {format_time(deadline_ms)}, has passed: move it, or leave it out"
             self._findings.problems.append(Problem(code="deadline_passed", message=message))
+
+    def _check_webhook(self) -> None:
+        notify = self._spec.notify
+        if notify and (why := objection_to(notify.url, self._config.allowed.webhooks, self._team)):
+            self._findings.problems.append(Problem(code="not_allowed", message=f"notify: {why}"))
 
     def _check_rules(self) -> None:
         rules = self._state.rules_version

@@ -31,7 +31,7 @@ def _to_examine(job: Job, request: dict[str, Any], changes: dict[str, Any]) -> d
     """What is not changed stays as it is, though the defaults have moved or the deadline has passed."""
     spec = job.spec
     fixed = {"timeout": f"{spec.timeout_ms}ms", "preemptible": spec.preemptible, "priority": job.priority}
-    file: dict[str, Any] = request | fixed | {"deadline": None, "resume": None} | changes
+    file: dict[str, Any] = request | fixed | {"deadline": None, "resume": None, "notify": None} | changes
     if not spec.roles:
         resources = file.get("resources") or {}
         file["resources"] = _shares_kept(spec, request.get("resources", {}), resources) | resources

@@ -13,6 +13,7 @@ from fabric_jobs.publisher.retention import keep_checkpoint
 from fabric_jobs.publisher.settings import PublisherSettings
 from fabric_jobs.publisher.sweeper import Sweeper
 from fabric_jobs.publisher.tracer import Tracer
+from fabric_jobs.publisher.webhooks.courier import Courier
 from fabric_jobs.runtime import job_faults
 from fabric_jobs.runtime.bulkheads import FABRIC_ITSELF, Bulkheads, Shares
 from fabric_jobs.runtime.main import run_service
@@ -55,8 +56,8 @@ _Obstacle = OutputsInTransit | PublicationFailing | AwaitingHost | InternalError
 
 
 class Publisher:
-    def __init__(self, service: Service) -> None:
-        self._service = service
+    def __init__(self, service: Service, courier: Courier | None = None) -> None:
+        self._service, self._courier = service, courier
         self._staging = open_store(service.settings.store_location)
         self._bulkheads = Bulkheads(SHARES)
         self._sweeper = Sweeper(service, self._staging, self._bulkheads)
@@ -117,6 +118,8 @@ class Publisher:
 
     async def _end(self, job: Job) -> None:
         if job.outcome:
+            if self._courier:
+                await self._courier.keep(job)
             manifest = job.publication.manifest if job.publication else None
             await self._service.record(
                 Ended(job=job.id, outcome=job.outcome, reason=job.outcome_reason, manifest=manifest)
@@ -241,7 +244,7 @@ def _publication(job: Job) -> Publication:
 
 
 class PublisherProcess:
-    """The publisher also makes the record durable: it archives the log and exports traces."""
+    """The publisher also makes the record durable: it archives the log, exports traces and sends webhooks."""
 
     _tracer: Tracer | None = None
 
@@ -253,7 +256,9 @@ class PublisherProcess:
     async def lead(self, service: Service) -> None:
         settings = cast(PublisherSettings, service.settings)
         async with asyncio.TaskGroup() as duties:
-            duties.create_task(Publisher(service).run())
+            courier = Courier(service, duties)
+            duties.create_task(courier.run())
+            duties.create_task(Publisher(service, courier).run())
             duties.create_task(keep_archiving(service, settings.archive_after))
             if self._tracer:
                 duties.create_task(self._tracer.keep_sending())

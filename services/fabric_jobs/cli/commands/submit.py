@@ -144,6 +144,9 @@ def run(
     inputs: Annotated[Pairs, typer.Option("--input", metavar="NAME=PLACE", help="May be repeated.")] = None,
     outputs: Annotated[str | None, typer.Option(help="A folder or bucket for the results.")] = None,
     after: Annotated[Pairs, typer.Option(metavar="ID", help="Start once this job has succeeded.")] = None,
+    notify: Annotated[
+        str | None, typer.Option(metavar="URL", help="Gets a webhook as it starts and ends.")
+    ] = None,
     detach: Annotated[bool, typer.Option("--detach", "-d", help="Submit, and do not follow.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -164,7 +167,7 @@ def run(
         params=mapping("--param", param),
         inputs=mapping("--input", inputs),
         **given(image=image, team=team, name=name, timeout=timeout, priority=priority),
-        **given(replicas=replicas, outputs=outputs, after=after),
+        **given(replicas=replicas, outputs=outputs, after=after, notify=notify),
         **given(setup=setup, workdir=workdir, resume=resume, keep_entrypoint=keep_entrypoint, expand=expand),
         topology={"one_per_node": one_per_node},
     )
