@@ -25,6 +25,7 @@ PROGRAMS = [
     Program("docker-registry", debian="docker-registry"),
     Program("git-lfs", debian="git-lfs", conda="git-lfs", brew="git-lfs"),
     Program("busybox", debian="busybox-static"),
+    Program("jupyter-lab", conda="jupyterlab", brew="jupyterlab"),
     Program("chromium", debian="chromium"),
 ]
 

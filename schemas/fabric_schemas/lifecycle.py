@@ -466,6 +466,7 @@ TRANSITIONS: dict[type[Any], Transition] = {
     runs.Preparing: Transition((Stage.PLACED,), _progress, _moves_forward),
     runs.Started: Transition((Stage.PLACED,), _progress, _moves_forward),
     runs.ActivityChanged: Transition((Stage.PLACED,), _measure, _about_this_run),
+    runs.Entered: Transition((Stage.PLACED,), _nothing, _about_this_run),
     runs.StopRequested: Transition((Stage.PLACED,), _stop, _first_stop),
     runs.Exited: Transition((Stage.PLACED,), _exit, _about_this_run),
     jobs.Published: Transition((Stage.PUBLISHING,), _publish),

@@ -48,6 +48,8 @@ class LogQuestion(Model):
     run: int
     replica: int = Field(0, ge=0)
     offset: int = Field(0, ge=0)
+    tail: int | None = Field(None, ge=0)
+    """Asks only where so many last lines start."""
 
 
 class LogAnswer(Model):
@@ -56,6 +58,8 @@ class LogAnswer(Model):
     found: bool = False
     """False if the replica has not started, or its log has moved to the store."""
     data: bytes = b""
+    start: int | None = None
+    """Of the tail. Release 0.1.0 does not say."""
 
 
 class ExpiredQuestion(Model):

@@ -35,6 +35,13 @@ def test_a_cancelled_job_stays_stopped_and_has_no_logs_or_reruns(site, vision):
     for refused in (site.client.rerun, lambda job: list(site.client.logs(job))):
         with pytest.raises(RefusedError, match=r"Kubernetes workload|kubectl logs"):
             refused(cancelled)
+    for words, instead in (
+        (("exec", cancelled), "exec -it"),
+        (("forward", cancelled, 8888), "port-forward"),
+        (("top", cancelled), "top pod"),
+        (("fetch", cancelled, "outputs/model", "-"), "cp"),
+    ):
+        assert f"`kubectl {instead} --namespace " in site.system.fabctl(*words, expect=2).stderr
 
 
 def test_pods_that_fabric_did_not_admit_count_against_their_team(site, speech):

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,7 @@ from obstore.store import S3Store
 
 from fabric_jobs.kube import Mirror, Resource, condition, key_of
 from fabric_jobs.kube.objects import NODES, PODS
+from fabric_schemas.api.access import token_digest
 from tests.kubelet import images, machine
 from tests.kubelet.machine import NODE
 from tests.support.kube_site import Site
@@ -22,6 +24,7 @@ VOLUME_CLAIMS = Resource("v1", "persistentvolumeclaims")
 POOL = "emulated"
 CONFIG = {"pools": [{"name": POOL}], "teams": {"default": {}}, "policy": {"grace": "20s"}}
 JOB_USER = 1000
+OUTSIDER_TOKEN = "test-token-of-another-teams-submitter"
 PATIENCE_S = 480
 
 
@@ -39,6 +42,14 @@ class GuestSite(Site):
         self.storage_secret = s3.environment | {"AWS_ENDPOINT_URL": machine.S3_URL}
         # Two replicas must fit, beside what is left of an earlier test's pod.
         self.config["defaults"] |= {"cpu": 0.9, "memory": "512Mi"}
+        outsider = {
+            "name": "sam",
+            "role": "submitter",
+            "teams": ["speech"],
+            "digest": token_digest(OUTSIDER_TOKEN),
+        }
+        (folder / "access.json").write_text(json.dumps({"tokens": [outsider]}))
+        self.gateway_env = {"FABRIC_ACCESS_FILE": folder / "access.json"}
         self.seen = []
         """Every version of every pod, since the test began."""
         self._volume_numbers = itertools.count(1)

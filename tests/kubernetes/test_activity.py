@@ -112,12 +112,16 @@ def test_a_card_is_given_and_measured_by_its_uuid_and_an_idle_run_is_stopped(sit
     until_activities(site, job, "blind")
     exporter.page = page(BUSY, RESTING)
     until_activities(site, job, "blind", "busy")
+    assert site.client.use(job).gpu.latest == BUSY["DEV_GPU_UTIL"] / 100
     exporter.page = 'DCGM_FI_DEV_GPU_UTIL{gpu="0 torn'
     until_activities(site, job, "blind", "busy", "blind")
     exporter.page = page(RESTING, BUSY)
     site.client.apply_config(exporter.config | {"policy": {"idle": {"warn_after": "1s", "stop_after": "2s"}}})
 
     assert "idle" in site.system.until(job).message
+    use = site.client.use(job)
+    assert (use.gpu.latest, use.gpu.peak) == (0, BUSY["DEV_GPU_UTIL"] / 100)
+    assert use.gpu_memory.peak == BUSY["DEV_FB_USED"] * MIB
 
 
 @pytest.mark.slow

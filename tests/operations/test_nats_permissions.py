@@ -87,6 +87,12 @@ async def test_a_service_hears_only_what_is_meant_for_it(log_in, service):
 
 
 @pytest.mark.parametrize("name", [*SERVICES, "team-vision"])
+async def test_only_the_gateway_has_the_executor_enter_a_run(log_in, name):
+    asks = [f"fabric.ask.executor.{verb}_stream" for verb in ("open", "read", "write", "close")]
+    assert await (await log_in(name)).allowed("publish", asks) == (asks if name == "gateway" else [])
+
+
+@pytest.mark.parametrize("name", [*SERVICES, "team-vision"])
 async def test_only_the_publisher_trims_the_log_and_nobody_else_changes_it(log_in, name):
     user = await log_in(name)
     calls = [f"$JS.API.STREAM.{call}.FABRIC" for call in ("PURGE", "MSG.DELETE", "UPDATE", "DELETE")]

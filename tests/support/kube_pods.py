@@ -66,6 +66,13 @@ class Container:
             )
         self.state = {"running": {"startedAt": now()}}
 
+    async def execute(self, command):
+        """Its arguments' paths are rewritten as the first process's were."""
+        pipe = asyncio.subprocess.PIPE
+        return await asyncio.create_subprocess_exec(
+            *map(self.localise, command), env={}, stdin=pipe, stdout=pipe, stderr=asyncio.subprocess.DEVNULL
+        )
+
     async def supervise(self):
         """Wait for the first process to end, holding all of them to the memory limit."""
         limit = self.spec.get("resources", {}).get("limits", {}).get("memory")
@@ -263,7 +270,7 @@ class Pod:
         if limit := annotations.get(f"nvidia.com/container.{container.name}.gpu-memory.limit"):
             # As gpu-fractioning's plugin for the container runtime does.
             environment |= self.kubelet.driver | {"NVIDIA_GPU_MEMORY_LIMIT": limit.removesuffix("Mi")}
-        localise = await self._localiser(container)
+        localise = container.localise = await self._localiser(container)
         for variable in spec.get("env", []):
             environment[variable["name"]] = localise(_expand(variable.get("value", ""), environment))
         command = [localise(_expand(word, environment)) for word in spec["command"] + spec.get("args", [])]

@@ -30,6 +30,7 @@ class Site:
         self.image = self.push("train")
         self.helper_image = HELPER_IMAGE
         self.storage_secret = s3.environment
+        self.gateway_env = {}
         self.config = config | {
             "defaults": {"image": self.image, "outputs": f"{self.bucket}/results", "cpu": 1, "memory": "1Gi"},
             "kubernetes": config.get("kubernetes", {})
@@ -50,7 +51,7 @@ class Site:
                 "FABRIC_KUBECONFIG": self.cluster.service_account_kubeconfig(self.name, "default"),
             }
             env = {"*": self.s3.environment | {"FABRIC_STORE": f"{self.bucket}/store"}, "executor": executor}
-            self.system = System(self.folder / "system", self.config, env=env)
+            self.system = System(self.folder / "system", self.config, env=env | {"gateway": self.gateway_env})
             yield self.system
 
     @property

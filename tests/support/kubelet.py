@@ -9,7 +9,8 @@ import ssl
 import threading
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from urllib.parse import parse_qs, urlsplit
+
+from aiohttp import web
 
 from fabric_jobs.kube import KubeClient, KubeUnreachableError, Mirror, key_of
 from fabric_jobs.kube.objects import NODES, PODS, RESOURCE_SLICES
@@ -93,8 +94,13 @@ class Kubelet:
         if hasattr(self._cluster, "certificate"):
             tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
             tls.load_cert_chain(self._cluster.certificate, self._cluster.private_key)
-            self._server = await asyncio.start_server(self._serve_log, "127.0.0.1", 0, ssl=tls)
-            self._port = self._server.sockets[0].getsockname()[1]
+            app = web.Application()
+            app.router.add_get("/containerLogs/{namespace}/{pod}/{container}", self._serve_log)
+            app.router.add_get("/exec/{namespace}/{pod}/{container}", self._serve_exec)
+            self._server = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
+            await self._server.setup()
+            await web.TCPSite(self._server, "127.0.0.1", 0, ssl_context=tls).start()
+            self._port = self._server.addresses[0][1]
         if self._runs_pods:
             mirror = Mirror(self.client, PODS, fields="spec.nodeName!=", on_change=self._pod_changed)
             self._tasks["watch"] = asyncio.create_task(mirror.run())
@@ -104,7 +110,7 @@ class Kubelet:
             task.cancel()
         await asyncio.gather(*self._tasks.values(), return_exceptions=True)
         if self._server:
-            self._server.close()
+            await self._server.cleanup()
         await asyncio.gather(*(self.client.delete(NODES, name) for name in self._nodes))
         for resource in (RESOURCE_SLICES, PODS):
             ours = [
@@ -177,24 +183,48 @@ class Kubelet:
                 return await request(*arguments, **options)
             await asyncio.sleep(0.5)
 
-    async def _serve_log(self, reader, writer):
-        """Answer the API server's GET /containerLogs/NAMESPACE/POD/CONTAINER."""
-        with contextlib.closing(writer), contextlib.suppress(ConnectionError, ssl.SSLError):
-            url = urlsplit((await reader.readuntil(b"\r\n\r\n")).split()[1].decode())
-            namespace, name, wanted = url.path.split("/")[2:]
-            [pod] = [pod for pod in self._pods.values() if (pod.namespace, pod.name) == (namespace, name)]
-            [container] = [container for container in pod.init + pod.main if container.name == wanted]
-            if not container.log.exists():
-                writer.write(
-                    b"HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\r\ncontainer is waiting to start"
-                )
-                return
-            writer.write(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n")
-            with container.log.open("rb") as log:
-                while not reader.at_eof():
-                    last = container.ended.is_set() or "follow" not in parse_qs(url.query)
-                    writer.write(log.read())
-                    await writer.drain()
-                    if last:
-                        return
-                    await asyncio.sleep(TICK_S)
+    def _container(self, request):
+        namespace, name, wanted = request.match_info.values()
+        [pod] = [pod for pod in self._pods.values() if (pod.namespace, pod.name) == (namespace, name)]
+        [container] = [container for container in pod.init + pod.main if container.name == wanted]
+        return container
+
+    async def _serve_log(self, request):
+        container, response = self._container(request), web.StreamResponse()
+        if not container.log.exists():
+            raise web.HTTPBadRequest(text="container is waiting to start")
+        with container.log.open("rb") as log, contextlib.suppress(ConnectionError):
+            await response.prepare(request)
+            while True:
+                last = container.ended.is_set() or "follow" not in request.query
+                await response.write(log.read())
+                if last:
+                    break
+                await asyncio.sleep(TICK_S)
+        return response
+
+    async def _serve_exec(self, request):
+        """As a runtime's streaming server does, to which the API server passes a WebSocket of version 4."""
+        container, socket = self._container(request), web.WebSocketResponse(protocols=["v4.channel.k8s.io"])
+        if "running" not in container.state:
+            raise web.HTTPInternalServerError(text="container is not running")
+        await socket.prepare(request)
+        process = await container.execute(request.query.getall("command"))
+
+        async def carry_output():
+            with contextlib.suppress(ConnectionError):
+                await socket.send_bytes(b"\1")
+                while piece := await process.stdout.read(32 * 1024):
+                    await socket.send_bytes(b"\1" + piece)
+            await socket.close()
+
+        output = asyncio.create_task(carry_output())
+        try:
+            with contextlib.suppress(ConnectionError):
+                async for message in socket:
+                    process.stdin.write(message.data[1:])
+                    await process.stdin.drain()
+        finally:
+            process.stdin.close()  # a runtime does no more than this when its client goes
+            output.cancel()
+        return socket

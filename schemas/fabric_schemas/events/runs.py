@@ -55,6 +55,17 @@ class ActivityChanged(RunEvent):
     """`blind` is telemetry that is all zero or missing, which proves nothing."""
 
 
+class Entered(RunEvent):
+    """The actor starts a command in the run, or connects to one of its ports."""
+
+    kind = "run.entered"
+    writers = ("gateway",)
+    replica: int = 0
+    command: str | None = None
+    """Its start, if it is long. Empty for a shell."""
+    port: int | None = None
+
+
 class StopRequested(RunEvent):
     """The run gets its grace period and is then killed. Its compute is held until it has exited."""
 

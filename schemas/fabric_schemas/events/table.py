@@ -55,6 +55,7 @@ _ALL: tuple[type[Event], ...] = (
     runs.Preparing,
     runs.Started,
     runs.ActivityChanged,
+    runs.Entered,
     runs.StopRequested,
     runs.Exited,
     teams.UnadmittedUse,

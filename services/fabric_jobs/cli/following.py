@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import NoReturn
 
 import typer
@@ -11,8 +12,9 @@ from fabric_jobs.cli.exits import ExitCode
 from fabric_jobs.cli.last_words import show_last_words
 from fabric_jobs.cli.output import note, print_json, say, styled, working, write_bytes
 from fabric_jobs.cli.wording import kept_checkpoint, note_lines, standing
-from fabric_jobs.client import Client, RefusedError
+from fabric_jobs.client import Client, FabricError, RefusedError
 from fabric_schemas.api.jobs import JobView, SweepView
+from fabric_schemas.api.use import ADVISED_AFTER_MS
 from fabric_schemas.records import Phase
 
 _EXIT_CODES = {
@@ -88,6 +90,8 @@ def finish(
         if isinstance(view, JobView):
             show_last_words(client, view, has_seen_first=has_shown_output)
         _report(view, note if has_shown_output else say)
+        if isinstance(view, JobView):
+            _advise(client, view)
     counts = by_outcome or view.phase is Phase.REJECTED
     raise typer.Exit(_EXIT_CODES.get(view.phase, ExitCode.DONE) if counts else ExitCode.DONE)
 
@@ -106,3 +110,11 @@ def _report(view: JobView | SweepView, show: Callable[..., None]) -> None:
             show(f"Checkpoint: {kept}")
         for line in note_lines(view.notes):
             note(line)
+
+
+def _advise(client: Client, job: JobView) -> None:
+    run = job.runs[-1] if job.runs and job.phase.is_final else None
+    if run and run.ended and run.ended - run.placed >= ADVISED_AFTER_MS:
+        with suppress(FabricError):  # how the job ended is the news
+            for line in client.use(job.id).advice:
+                note(f"Next time: {line}")

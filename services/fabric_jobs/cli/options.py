@@ -33,6 +33,7 @@ JobIds = Annotated[
         metavar="[ID]...", help="Of jobs or sweeps, or their starts.", autocompletion=_complete_job
     ),
 ]
+Replica = Annotated[int, typer.Option(min=0, help="Which one of a gang.")]
 When = str | None
 TeamFilter = Annotated[str | None, typer.Option("--team", help="Only this team.")]
 

@@ -2,12 +2,14 @@
 
 import os
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, TypeVar, Unpack
+from subprocess import CompletedProcess
+from typing import Any, Literal, TypeVar, Unpack, cast
 from urllib.parse import quote
 
+from fabric_jobs.client import inside
 from fabric_jobs.client.calls import Call, Feed
 from fabric_jobs.client.discovery import Address
 from fabric_jobs.client.filters import Criteria, Filters, as_query
@@ -20,6 +22,7 @@ from fabric_schemas.api.capacity import CapacityView
 from fabric_schemas.api.config import ConfigDiff, ConfigView
 from fabric_schemas.api.fleet import FenceView, NodeView
 from fabric_schemas.api.gc import GcReport
+from fabric_schemas.api.inside import Input, Listing, Output, Size, StreamView, Taken
 from fabric_schemas.api.instances import UpgradeView
 from fabric_schemas.api.jobs import (
     CheckResult,
@@ -38,6 +41,7 @@ from fabric_schemas.api.selection import BulkAction, BulkResult
 from fabric_schemas.api.sweeps import SweepTable
 from fabric_schemas.api.traces import RebuiltTrace
 from fabric_schemas.api.updates import UpdateResult
+from fabric_schemas.api.use import RunUse
 from fabric_schemas.api.web import Ticket
 from fabric_schemas.api.webhooks import Backlog, WebhookSecret
 from fabric_schemas.manifest import Manifest
@@ -54,6 +58,10 @@ _GC_S = 3600
 
 def _job(job: str, action: str = "") -> str:
     return f"/v1/jobs/{_step(job)}{action}"
+
+
+def _stream(opened: StreamView) -> str:
+    return _job(opened.job, f"/streams/{_step(opened.id)}")
 
 
 def _step(name: str) -> str:
@@ -188,6 +196,7 @@ class Api:
         follow: bool = False,
         onward: bool = False,
         offset: int = 0,
+        tail: int | None = None,
     ) -> Feed[str]:
         """The output of one run, the latest by default. With `onward`, that of later runs follows."""
         wait_s = _POLL_S if follow else 0
@@ -200,7 +209,71 @@ class Api:
             goes_on = onward and piece.state == "superseded"
             return (), first.again(run=piece.run + 1, offset=0) if goes_on else None
 
-        return Feed(first, turn)
+        return Feed(first if tail is None else first.again(tail=tail, wait=0), turn)
+
+    @Endpoint
+    def use(self, job: str, *, run: int | None = None, replica: int = 0) -> Call[RunUse]:
+        """CPU, memory and GPU use against what was asked for, and after the run advice for next time."""
+        return Call("GET", _job(job, "/use"), RunUse, {"run": run, "replica": replica})
+
+    @Endpoint
+    def live_files(self, job: str, path: str = "outputs", *, replica: int = 0) -> Call[Listing]:
+        """A folder of a running job, under `outputs`, `checkpoint`, `scratch` or `source`."""
+        query = {"path": path, "replica": replica}
+        return Call("GET", _job(job, "/live/files"), Listing, query, takes_s=_POLL_S)
+
+    @FileEndpoint
+    def read_live(self, job: str, path: str, *, replica: int = 0) -> Callable[[Blocking], bytes]:
+        """A file of a running job as it is now, such as `outputs/loss.csv`."""
+        return lambda client: b"".join(inside.read_file(cast(Client, client), job, path, replica=replica))
+
+    @FileEndpoint
+    def fetch(
+        self, job: str, path: str, to: str | os.PathLike[str], *, replica: int = 0
+    ) -> Callable[[Blocking], list[str]]:
+        """Copy a running job's file or folder to `to`, over what is there. It says what was left out."""
+        place = Path(to).expanduser()
+        return lambda client: inside.fetch(cast(Client, client), job, path, place, replica=replica)
+
+    @FileEndpoint
+    def exec(
+        self, job: str, command: str | Sequence[str], *, replica: int = 0, stdin: bytes = b""
+    ) -> Callable[[Blocking], CompletedProcess[bytes]]:
+        """Run a command in a running job, to its end. A string is a script for `sh`."""
+        words = ["sh", "-c", command] if isinstance(command, str) else command
+        return lambda client: inside.execute(cast(Client, client), job, words, replica=replica, stdin=stdin)
+
+    @Endpoint
+    def open_exec(
+        self,
+        job: str,
+        command: Sequence[str] = (),
+        *,
+        replica: int = 0,
+        size: Size | None = None,
+        term: str = "xterm",
+    ) -> Call[StreamView]:
+        """Start a command in a running job. `fabric_jobs.client.inside.Stream` reads and writes it."""
+        body = {"command": command, "replica": replica, "size": size, "term": term}
+        return Call("POST", _job(job, "/exec"), StreamView, body=body, takes_s=_SLOW_S)
+
+    @Endpoint
+    def open_connection(self, job: str, port: int, *, replica: int = 0) -> Call[StreamView]:
+        """Connect to a running job's port. `fabric_jobs.client.inside.forward` does it for any program."""
+        body = {"port": port, "replica": replica}
+        return Call("POST", _job(job, "/connections"), StreamView, body=body, takes_s=_SLOW_S)
+
+    @Endpoint
+    def read_stream(self, opened: StreamView, *, after: int = 0, wait_s: float = _POLL_S) -> Call[Output]:
+        return Call("GET", _stream(opened), Output, {"after": after, "wait": wait_s}, takes_s=wait_s)
+
+    @Endpoint
+    def write_stream(self, opened: StreamView, given: Input, *, wait_s: float = _POLL_S) -> Call[Taken]:
+        return Call("PUT", _stream(opened), Taken, {"wait": wait_s}, given, takes_s=wait_s)
+
+    @Endpoint
+    def close_stream(self, opened: StreamView) -> Call[None]:
+        return Call("DELETE", _stream(opened), type(None))
 
     @Endpoint
     def manifest(self, job: str) -> Call[Manifest]:
@@ -414,3 +487,5 @@ class Client(Api, Blocking):
 
 class AsyncClient(Api, Async):
     """Fabric's API, with the same methods as coroutines and async iterators."""
+
+    _twin = Client

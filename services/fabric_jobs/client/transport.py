@@ -145,6 +145,8 @@ class Blocking(_Connection):
 
 
 class Async(_Connection):
+    _twin: type[Blocking] = Blocking
+
     @functools.cached_property
     def _http(self) -> httpx.AsyncClient:
         return httpx.AsyncClient(**self._options)
@@ -164,7 +166,7 @@ class Async(_Connection):
 
     async def carry_out(self, procedure: Callable[[Blocking], T]) -> T:
         """Work on files blocks, so it gets a thread and a blocking client."""
-        twin = Blocking(self.address.url, self.address.token, retries=self._retries)
+        twin = self._twin(self.address.url, self.address.token, retries=self._retries)
         twin.address, twin._options = self.address, self._options
         with twin:
             return await asyncio.to_thread(procedure, twin)

@@ -2,16 +2,17 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import NamedTuple, Protocol
 
+from fabric_jobs.executor.activity import Activity, GpuUse, Sample
 from fabric_schemas.events import Event, jobs, runs
 from fabric_schemas.node import Node
 from fabric_schemas.questions import DryRunAnswer, DryRunQuestion, LogAnswer, LogQuestion
 from fabric_schemas.reasons import Reason
 from fabric_schemas.records import Job, Phase
-
-Activity = Literal["busy", "idle", "blind"]
 
 _PHASE_EVENTS = {Phase.PULLING: runs.Pulling, Phase.PREPARING: runs.Preparing, Phase.RUNNING: runs.Started}
 _PHASES = list(Phase)
@@ -52,6 +53,8 @@ class Assignment:
         self.lost_node: str | None = None
         self.unwritten: deque[tuple[Event, int | None]] = deque()
         self.has_news = asyncio.Event()
+        self.gpu_use: dict[int, GpuUse] = {}
+        """By replica."""
         self._phase, self._reason, self._activity = job.phase, job.reason, job.run.activity
 
     def report(self, phase: Phase, reason: Reason | None = None, *, at_ms: int | None = None) -> None:
@@ -73,6 +76,12 @@ class Assignment:
             self._activity = activity
             self._write(runs.ActivityChanged(job=self.job.id, run=self.run.number, activity=activity))
 
+    def sampled(self, replica: int, cards: Sequence[Sample | None], now_ms: int) -> None:
+        """Nothing is written. A sample that lacks a card would pass for less use, so it is left out."""
+        if cards and all(card and any(card) for card in cards):
+            use = self.gpu_use.setdefault(replica, GpuUse())
+            use.add([card for card in cards if card], now_ms)
+
     def exited(self, how: Exit) -> None:
         """For the executor, once the back end has returned."""
         event = runs.Exited(
@@ -93,8 +102,33 @@ class Assignment:
         self.has_news.set()
 
 
+class Passage(NamedTuple):
+    """To a replica's supervisor."""
+
+    read: Callable[[int], Awaitable[bytes]]
+    """Exactly that much, or else it raises EOFError."""
+    write: Callable[[bytes], Awaitable[None]]
+
+
+class Inside(Protocol):
+    """A back end's way into its runs. Each method may raise OSError or StorageError."""
+
+    def passage(self, assignment: Assignment, replica: int) -> AbstractAsyncContextManager[Passage]:
+        """Leaving the block hangs up."""
+
+    async def samples(self, assignment: Assignment, replica: int) -> bytes:
+        """What a live replica's supervisor has written of its use."""
+
+    def last_samples(self, assignment: Assignment, replica: int) -> bytes:
+        """The same, between the end of `execute` and the report of the exit. Blocks."""
+
+
 class Backend(Protocol):
     """Built anew for each term of leadership. When that ends its calls are cancelled, and runs carry on."""
+
+    @property
+    def inside(self) -> Inside | None:
+        """None if its runs have no processes."""
 
     async def serve(self) -> None:
         """Keep the log's nodes true and remove what belongs to no run, until cancelled."""

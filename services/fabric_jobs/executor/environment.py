@@ -65,7 +65,7 @@ def run_environment(
     if spec.stuck_after_ms:
         variables[HEARTBEAT_FILE] = f"{folders.scratch}/.fabric-heartbeat"
         variables[HEARTBEAT_SECONDS] = str(spec.stuck_after_ms / 1000).removesuffix(".0")
-    if budget_bytes := _gpu_budget_bytes(claim, slot, node):
+    if budget_bytes := gpu_budget_bytes(claim, slot, node):
         variables["FABRIC_GPU_MEMORY_BYTES"] = str(budget_bytes)
     return variables
 
@@ -79,7 +79,7 @@ def expanded_environment(spec: JobSpec) -> dict[str, str]:
     }
 
 
-def _gpu_budget_bytes(claim: Claim, slot: Slot, node: Node | None) -> int:
+def gpu_budget_bytes(claim: Claim, slot: Slot, node: Node | None) -> int:
     """How much of each of its cards' memory a replica may use. Zero if that is not known."""
     if slot.gpu_limit_bytes or not (node and slot.devices and slot.devices[0] < len(node.gpus)):
         return slot.gpu_limit_bytes

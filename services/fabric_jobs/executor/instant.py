@@ -15,6 +15,8 @@ from fabric_schemas.records import Phase
 class InstantBackend:
     """Every run completes at once and leaves no files. `sleep SECONDS` holds its compute for that long."""
 
+    inside = None
+
     def __init__(self, service: Service) -> None:
         self._service = service
 

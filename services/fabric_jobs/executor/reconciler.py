@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import replace
 
 from fabric_jobs.executor.backend import Assignment, Backend, Exit
+from fabric_jobs.executor.use import Use
 from fabric_jobs.runtime import job_faults
 from fabric_jobs.runtime.service import Service
 from fabric_jobs.runtime.tasks import wait_for
@@ -14,6 +15,7 @@ from fabric_schemas.events.runs import Exited, Placed, StopRequested
 from fabric_schemas.events.updates import Extended
 from fabric_schemas.reasons.executor import NodeLost
 from fabric_schemas.records import Job, Stage
+from fabric_schemas.use import ReplicaUse, UseQuestion
 
 PAUSES_AFTER_FAULTS_S = (1, 2, 4)
 # An observation older than this was made while no executor was there to write it, and keeps its own time.
@@ -27,6 +29,7 @@ class Reconciler:
         self._backend = backend
         self._assignments: dict[str, Assignment] = {}
         self._tasks = asyncio.TaskGroup()
+        self._use = Use(service, backend.inside) if backend.inside else None
 
     async def run(self) -> None:
         async with self._tasks:
@@ -34,6 +37,16 @@ class Reconciler:
                 for job in self._service.state.in_stage[Stage.PLACED].values():
                     self._assign(job)
                 await self._backend.serve()
+
+    def find(self, job: str, run: int) -> Assignment | None:
+        assignment = self._assignments.get(job)
+        return assignment if assignment and assignment.run.number == run else None
+
+    async def use(self, question: UseQuestion) -> ReplicaUse:
+        assignment = self.find(question.job, question.run)
+        return (
+            await self._use.so_far(assignment, question.replica) if self._use and assignment else ReplicaUse()
+        )
 
     def _observe(self, entry: Entry) -> None:
         if type(event := entry.event) not in _CONCERNS:
@@ -71,7 +84,10 @@ class Reconciler:
             assignment.stop.set()
 
     async def _execute(self, assignment: Assignment) -> None:
-        assignment.exited(_blaming_lost_node(await self._exit_of(assignment), assignment.lost_node))
+        how = _blaming_lost_node(await self._exit_of(assignment), assignment.lost_node)
+        if self._use:
+            await self._use.keep(assignment)
+        assignment.exited(how)
 
     async def _exit_of(self, assignment: Assignment) -> Exit:
         """A run on which the back end keeps failing fails too, so that it holds no compute for ever."""

@@ -7,6 +7,7 @@ from fabric_jobs.executor.local.expired import ExpiredFiles
 from fabric_jobs.executor.local.workspace import Workspace
 from fabric_jobs.executor.reconciler import Reconciler
 from fabric_jobs.executor.settings import ExecutorSettings
+from fabric_jobs.executor.streams import Streams
 from fabric_jobs.runtime.main import run_service
 from fabric_jobs.runtime.service import Service
 from fabric_schemas.findings import Checkup, CheckupQuestion
@@ -17,20 +18,24 @@ from fabric_schemas.questions import (
     ExpiredQuestion,
     LogQuestion,
 )
+from fabric_schemas.use import UseQuestion
 
 
 async def lead(service: Service) -> None:
     settings = cast(ExecutorSettings, service.settings)
     backend = _backend(service, settings)
     files = ExpiredFiles(service, Workspace(settings.work_folder)) if settings.backend == "local" else None
+    reconciler = Reconciler(service, backend)
     async with (
+        Streams(backend.inside, reconciler.find).answering(service),
+        service.answering("use", UseQuestion, reconciler.use),
         service.answering("dry_run", DryRunQuestion, backend.dry_run),
         service.answering("checkup", CheckupQuestion, getattr(backend, "check_up", _nothing_to_check)),
         service.answering("logs", LogQuestion, backend.read_log),
         service.answering("expired", ExpiredQuestion, files.find if files else _nothing_on_disk),
         service.answering("delete", DeleteQuestion, files.delete if files else _nothing_on_disk),
     ):
-        await Reconciler(service, backend).run()
+        await reconciler.run()
 
 
 async def _nothing_on_disk(_: object) -> ExpiredAnswer:

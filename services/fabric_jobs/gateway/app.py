@@ -22,6 +22,7 @@ from fabric_jobs.gateway.routes import (
     events,
     fleet,
     gc,
+    inside,
     jobs,
     logs,
     policy,
@@ -34,6 +35,7 @@ from fabric_jobs.gateway.routes import (
     traces,
     updates,
     upgrade,
+    use,
     web,
     webhooks,
 )
@@ -52,6 +54,7 @@ _ROUTERS = (
     events.router,
     fleet.router,
     gc.router,
+    inside.router,
     upgrade.router,
     jobs.router,
     logs.router,
@@ -65,6 +68,7 @@ _ROUTERS = (
     sweeps.router,
     system.router,
     traces.router,
+    use.router,
     web.router,
 )
 

@@ -11,6 +11,7 @@ from fabric_jobs.gateway.access import Doorkeeper
 from fabric_jobs.gateway.app import build_app
 from fabric_jobs.gateway.configuring import apply_at_start
 from fabric_jobs.gateway.core import Gateway
+from fabric_jobs.gateway.entering import Entrance
 from fabric_jobs.gateway.gc.collector import Collector
 from fabric_jobs.gateway.intake import taking_requests
 from fabric_jobs.gateway.listening import listening
@@ -48,6 +49,7 @@ class GatewayProcess:
         gateway = self._gateway
         app = build_app()
         app.state.gateway, app.state.doorkeeper = gateway, self._doorkeeper
+        app.state.entrance = Entrance(gateway)
         async with self._stack as stack:
             await apply_at_start(gateway)
             app.state.collector = Collector(gateway)

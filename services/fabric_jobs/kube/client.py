@@ -45,10 +45,11 @@ class KubeClient:
         self, configuration: Configuration, transport: httpx.AsyncBaseTransport | None = None
     ) -> None:
         self._configuration = configuration
+        self._tls = _tls_context(configuration)
         self._in_flight = asyncio.Semaphore(MAX_IN_FLIGHT)
         self._http = httpx.AsyncClient(
             base_url=configuration.host,
-            verify=_tls_context(configuration),
+            verify=self._tls,
             proxy=configuration.proxy,
             transport=transport,
             trust_env=False,
@@ -161,6 +162,21 @@ class KubeClient:
             async for chunk in response.aiter_bytes():
                 yield chunk
 
+    def websocket_options(self, path: str) -> dict[str, Any]:
+        """For aiohttp's `ws_connect`, since httpx has no WebSockets."""
+        configuration = self._configuration
+        return {
+            "url": configuration.host.rstrip("/") + path,
+            "headers": {"User-Agent": "fabric", **self._authorization()},
+            "ssl": self._tls,
+            "server_hostname": configuration.tls_server_name or None,
+            "proxy": configuration.proxy,
+        }
+
+    def _authorization(self) -> dict[str, str]:
+        token = self._configuration.auth_settings().get("BearerToken")
+        return {"Authorization": token["value"]} if token and token["value"] else {}
+
     async def request(self, method: str, path: str, **options: Any) -> Object:
         try:
             return await self._request(method, path, **options)
@@ -196,9 +212,7 @@ class KubeClient:
         request = self._http.build_request(method, path, **options)
         try:
             for tries_left in reversed(range(THROTTLED_TRIES)):
-                token = self._configuration.auth_settings().get("BearerToken")
-                if token and token["value"]:
-                    request.headers["Authorization"] = token["value"]
+                request.headers.update(self._authorization())
                 response = await self._http.send(request, stream=True)
                 try:
                     if response.is_success:

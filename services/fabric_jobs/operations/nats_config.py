@@ -11,6 +11,7 @@ from fabric_schemas import subjects
 from fabric_schemas.config import Config
 from fabric_schemas.files.config import read_config
 from fabric_schemas.model import ServiceName
+from fabric_schemas.streams import STREAM_QUESTIONS
 
 SERVICES: tuple[ServiceName, ...] = get_args(ServiceName)
 OPERATOR = "operator"
@@ -57,7 +58,10 @@ def service_permissions(service: ServiceName) -> Permissions:
         publish.append(f"{_API}.STREAM.PURGE.{subjects.STREAM}")
     if service == "gateway":
         subscribe.append(subjects.ALL_REQUESTS)
-    return {"publish": {"allow": publish}, "subscribe": {"allow": subscribe}}
+        return {"publish": {"allow": publish}, "subscribe": {"allow": subscribe}}
+    # Only the gateway, which checks and records who asks, may have the executor enter a run.
+    entering = [subjects.question("executor", name) for name in STREAM_QUESTIONS]
+    return {"publish": {"allow": publish, "deny": entering}, "subscribe": {"allow": subscribe}}
 
 
 def team_permissions(team: str) -> Permissions:

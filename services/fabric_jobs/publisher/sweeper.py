@@ -12,10 +12,11 @@ from fabric_jobs.runtime.job_faults import passed_over
 from fabric_jobs.runtime.service import Service, Unanswered
 from fabric_jobs.state.resuming import resumed_jobs
 from fabric_jobs.storage import StorageError, Store
-from fabric_jobs.storage.layout import CHECKPOINTS, JOBS, checkpoint_prefix, job_prefix
+from fabric_jobs.storage.layout import CHECKPOINTS, JOBS, checkpoint_prefix, job_prefix, use_of_month
 from fabric_schemas.events.jobs import Outcome
 from fabric_schemas.questions import EndedJobAnswer, EndedJobQuestion
 from fabric_schemas.records import Job
+from fabric_schemas.use import KEPT_MONTHS
 
 SWEEP_INTERVAL_S = 3600
 
@@ -46,6 +47,10 @@ class Sweeper:
         unkept = [job for job in await self._jobs_under(CHECKPOINTS) if not await self._may_be_kept(job)]
         for job in (await self._outcomes(unkept)).keys() - resumed_jobs(self._service.state):
             await self._clear(job, checkpoint_prefix)
+        for age in range(KEPT_MONTHS + 1, KEPT_MONTHS + 13):
+            await self._in_thread(
+                partial(self._staging.delete_tree, use_of_month(self._service.now_ms(), age))
+            )
 
     async def _jobs_under(self, prefix: str) -> set[str]:
         return await self._in_thread(lambda: {key.split("/")[1] for key, _ in self._staging.walk(prefix)})

@@ -6,6 +6,8 @@
     jobs/<job>/<run>/<replica>/outputs/...      what the application wrote
     jobs/<job>/<run>/<replica>/log              its standard output and error
     jobs/<job>/<run>/<replica>/receipt.json     lists both, and is written last
+    jobs/<job>/<run>/<replica>/samples          a pod's samples of its use, for the executor to take
+    use/<month>/<job>-<run>.json                the samples of an ended run
     checkpoints/<job>/<run>/<replica>/...       the files of its checkpoints; see `checkpoints`
     checkpoints/<job>/<run>/<replica>.json      lists them
     checkpoints/<job>/superseded                the last run whose checkpoint has been taken up
@@ -15,6 +17,7 @@
 A replica writes only under its own run's number, so a stale run cannot overwrite a later one.
 """
 
+import time
 from typing import NamedTuple
 
 SOURCES = "sources"
@@ -23,6 +26,7 @@ DELETING = "deleting"
 JOBS = "jobs"
 CHECKPOINTS = "checkpoints"
 RESULTS = "results"
+USE = "use"
 
 
 def job_prefix(job: str) -> str:
@@ -45,6 +49,17 @@ def results_prefix(job: str) -> str:
     return f"{RESULTS}/{job}"
 
 
+def use_of_month(time_ms: int, months_before: int = 0) -> str:
+    """Samples are kept by the month in which their run was placed, so that old ones go without a search."""
+    moment = time.gmtime(time_ms // 1000)
+    year, month = divmod(moment.tm_year * 12 + moment.tm_mon - 1 - months_before, 12)
+    return f"{USE}/{year}-{month + 1:02}"
+
+
+def use_record(job: str, run: int, placed_ms: int) -> str:
+    return f"{use_of_month(placed_ms)}/{job}-{run}.json"
+
+
 class Replica(NamedTuple):
     """The keys of one replica of one run."""
 
@@ -63,6 +78,10 @@ class Replica(NamedTuple):
     @property
     def log(self) -> str:
         return f"{self.prefix}/log"
+
+    @property
+    def samples(self) -> str:
+        return f"{self.prefix}/samples"
 
     @property
     def receipt(self) -> str:

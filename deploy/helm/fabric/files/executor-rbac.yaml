@@ -24,6 +24,10 @@ namespace:
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]
+  # For `fabctl exec`, `forward`, `files` and `top`. A WebSocket asks to get, and since 1.35 to create too.
+  - apiGroups: [""]
+    resources: [pods/exec]
+    verbs: [get, create]
   # A pod owns these, so Kubernetes removes them with it.
   - apiGroups: [""]
     resources: [services]

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from fabric_jobs.cli.exits import CommandError, ExitCode
-from fabric_jobs.cli.options import AsJson, JobId, OptionalJobId, TeamFilter
+from fabric_jobs.cli.options import AsJson, JobId, OptionalJobId, Replica, TeamFilter
 
 Follow = Annotated[bool, typer.Option("--follow", "-f", help="Go on as more arrives.")]
 
@@ -45,7 +45,13 @@ def logs(
     job: JobId,
     follow: Follow = False,
     run: Annotated[int | None, typer.Option(min=1, help="The default is the latest.")] = None,
-    replica: Annotated[int, typer.Option(min=0, help="Which one of a gang.")] = 0,
+    replica: Replica = 0,
+    all_replicas: Annotated[
+        bool, typer.Option("--all-replicas", "-a", help="Of every replica, each line after its number.")
+    ] = False,
+    tail: Annotated[
+        int | None, typer.Option("--tail", "-n", min=0, metavar="N", help="Only the last N lines.")
+    ] = None,
 ) -> None:
     """Print what a job wrote to its standard output and error."""
     from fabric_jobs.cli.following import print_output
@@ -53,6 +59,7 @@ def logs(
     from fabric_jobs.cli.sweeps import jobs_of
     from fabric_jobs.cli.wording import standing
     from fabric_jobs.client import Client
+    from fabric_jobs.client.inside import lines_of_all
 
     with Client() as client:
         named, jobs = jobs_of(client, job)
@@ -61,7 +68,14 @@ def logs(
                 print_output([f"==> {view.id} <==\n"])
             if not view.runs:
                 note("No run has started.", standing(view))
-            print_output(client.logs(view.id, run=run, replica=replica, follow=follow, onward=run is None))
+            if all_replicas:
+                lines = lines_of_all(client, view.id, run=run, follow=follow, tail=tail)
+                print_output(f"[{number}] {line}\n" for number, line in lines)
+            else:
+                onward = run is None
+                print_output(
+                    client.logs(view.id, run=run, replica=replica, follow=follow, onward=onward, tail=tail)
+                )
 
 
 def events(

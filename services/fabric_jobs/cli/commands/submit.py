@@ -155,6 +155,7 @@ def run(
     Ctrl-C cancels the job.
     """
     from fabric_jobs.cli.foreign import look_at_program
+    from fabric_jobs.cli.standard_input import refusing_input
     from fabric_jobs.client import Client
     from fabric_schemas.files.job import validate_job
 
@@ -173,7 +174,7 @@ def run(
     )
     job = validate_job(request).anchored(Path.cwd())
     look_at_program(job.command)
-    with Client() as client:
+    with refusing_input(), Client() as client:
         submission = _send(client, job, None)
         if detach or as_json:
             see_off(client, submission, wait=not detach, as_json=as_json)

@@ -7,6 +7,7 @@ from fabric_jobs.executor.backend import Assignment, Exit
 from fabric_jobs.executor.kubernetes.adoption.adopter import Adopter
 from fabric_jobs.executor.kubernetes.checkup import check_teams
 from fabric_jobs.executor.kubernetes.dry_run import dry_run
+from fabric_jobs.executor.kubernetes.inside import PodInside
 from fabric_jobs.executor.kubernetes.inventory import keep_nodes_true
 from fabric_jobs.executor.kubernetes.logs import PodLogs
 from fabric_jobs.executor.kubernetes.manifests import Manifests, Site
@@ -45,6 +46,7 @@ class KubernetesBackend:
         self._telemetry = Telemetry(service, self._survey)
         self._adopter = Adopter(service, self._client, self._survey)
         self._logs = PodLogs(self._client)
+        self.inside = PodInside(self._client, self._store, self._pod_in_hand)
         self._runs: dict[RunId, PodRun] = {}
         self._pods: defaultdict[RunId, dict[int, Object]] = defaultdict(dict)
         self._unclaimed: dict[Key, Object] = {}
@@ -114,12 +116,14 @@ class KubernetesBackend:
         return Checkup(findings=tuple(findings), helper_image=self._helper_image)
 
     async def read_log(self, question: LogQuestion) -> LogAnswer:
-        run = RunId(question.job, question.run)
-        pod = self._pods.get(run, {}).get(question.replica)
-        # Once the exit is in the log, the store has the whole of it.
-        return (
-            await self._logs.read(key_of(pod), question.offset) if pod and run in self._runs else LogAnswer()
-        )
+        if (pod := self._pod_in_hand(RunId(question.job, question.run), question.replica)) is None:
+            return LogAnswer()  # once the exit is in the log, the store has the whole of it
+        if question.tail is not None:
+            return await self._logs.find_tail(key_of(pod), question.tail)
+        return await self._logs.read(key_of(pod), question.offset)
+
+    def _pod_in_hand(self, run: RunId, replica: int) -> Object | None:
+        return self._pods.get(run, {}).get(replica) if run in self._runs else None
 
     def _site(self) -> Site:
         return Site(self._service.state.config, self._survey.installation, self._helper_image, self._store)

@@ -8,6 +8,7 @@ from fabric_jobs.kube import KubeClient, KubeError
 from fabric_jobs.kube.objects import PODS, Key
 from fabric_jobs.runtime.tasks import wait_for
 from fabric_schemas.questions import LOG_PIECE_BYTES, LogAnswer
+from fabric_schemas.tail import TailFinder
 
 MAX_STREAMS = 128
 IDLE_S = 30.0
@@ -72,6 +73,18 @@ class PodLogs:
         if len(self._parked) > MAX_STREAMS:
             self._drop(next(iter(self._parked)))
         return LogAnswer(found=True, data=data)
+
+    async def find_tail(self, pod: Key, lines: int) -> LogAnswer:
+        """`tailLines` would give the lines, but not the offset from which to follow them."""
+        (namespace, name), finder = pod, TailFinder(lines)
+        try:
+            async for chunk in self._client.stream(
+                PODS.path(namespace, f"{name}/log"), {"container": APPLICATION}, IDLE_S
+            ):
+                finder.add(chunk)
+        except KubeError:
+            return LogAnswer()
+        return LogAnswer(found=True, start=finder.start)
 
     def close(self) -> None:
         for place in list(self._parked):

@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
 from typing import NamedTuple
@@ -76,9 +76,11 @@ class Telemetry:
             on_nodes = [readings[node.name] if node else None for node in assignment.nodes]
             # Where no exporter is installed there is no meter that could be broken.
             if any(page is not None for page in on_nodes) or assignment.run.activity != "busy":
-                by_replica = (
+                by_replica = [
                     _samples(assignment, manifests, n, page or []) for n, page in enumerate(on_nodes)
-                )
+                ]
+                for replica, cards in enumerate(by_replica):
+                    assignment.sampled(replica, cards, self._service.now_ms())
                 if activity := meter.add(list(chain.from_iterable(by_replica))):
                     assignment.measured(activity)
 
@@ -148,7 +150,7 @@ def readings_in(page: str, exporter: Exporter) -> list[Reading]:
 
 def _samples(
     assignment: Assignment, manifests: Manifests, replica: int, readings: list[Reading]
-) -> Iterable[Sample | None]:
+) -> list[Sample | None]:
     """A replica's samples, with None for each card that has none. A shared card is busy if anybody is."""
     slot, node = assignment.run.slots[replica], assignment.nodes[replica]
     pod = manifests.namespace, manifests.pod_name(replica)

@@ -12,6 +12,7 @@ from fabric_jobs.executor.inventory import Inventory
 from fabric_jobs.executor.local.caches import Caches
 from fabric_jobs.executor.local.dry_run import dry_run
 from fabric_jobs.executor.local.files import RunFiles
+from fabric_jobs.executor.local.inside import LocalInside
 from fabric_jobs.executor.local.machine import this_machine
 from fabric_jobs.executor.local.orders import DELETED, exit_of, order_for
 from fabric_jobs.executor.local.ports import Ports
@@ -28,6 +29,7 @@ from fabric_jobs.runtime.settings import StartError
 from fabric_jobs.state.resuming import needed_checkpoints
 from fabric_jobs.storage import StorageError, open_store
 from fabric_jobs.storage.folder import Folder
+from fabric_jobs.storage.results import start_of_stored_tail
 from fabric_schemas.events.jobs import Outcome
 from fabric_schemas.questions import LOG_PIECE_BYTES, DryRunAnswer, DryRunQuestion, LogAnswer, LogQuestion
 from fabric_schemas.reasons.executor import RunLost, SettingUp
@@ -48,6 +50,7 @@ class LocalBackend:
         except (OSError, StorageError) as error:
             raise StartError(f"{error}. Check FABRIC_WORK_DIR and FABRIC_STORE.") from None
         self._caches = Caches(service, self._workspace.caches)
+        self.inside = LocalInside(self._workspace, self._files)
         self._launcher = Launcher()
         self._telemetry = Telemetry()
         self._in_hand: set[RunName] = set()  # from `execute` to `forget`; the sweep leaves these alone
@@ -236,6 +239,12 @@ class LocalBackend:
         if job and 1 <= question.run <= len(job.runs):
             attempt = self._workspace.started(RunName.of(job, job.runs[question.run - 1]))
             with suppress(StorageError):
+                if attempt and question.tail is not None:
+                    find = partial(
+                        start_of_stored_tail, Folder(attempt), f"{question.replica}/log", question.tail
+                    )
+                    start = await self._files.on_disk(job.team, find)
+                    return LogAnswer(found=start is not None, start=start)
                 if attempt:
                     pieces = Folder(attempt).stream(f"{question.replica}/log", question.offset)
                     return LogAnswer(found=True, data=next(pieces, b"")[:LOG_PIECE_BYTES])

@@ -5,6 +5,7 @@
     bell         a FIFO that the supervisor holds open: it repeats the journal, and ends when that does
     control      a FIFO on which the executor asks for a stop, as a grace period in milliseconds
     timeout      the timeout in milliseconds, written by the executor if it is extended
+    door         a socket by which the run is entered; see `process.frames`
     crash        the supervisor's traceback, should it fail
 
 A supervisor may outlive an upgrade of the executor, so fields are only ever added.
@@ -19,6 +20,7 @@ JOURNAL = "journal"
 BELL = "bell"
 CONTROL = "control"
 TIMEOUT = "timeout"
+DOOR = "door"
 
 
 class LocalOrder(Order):

@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from fabric_jobs.executor.local.protocol import JOURNAL, ORDER, TIMEOUT, Entry, LocalOrder
+from fabric_jobs.executor.local.protocol import DOOR, JOURNAL, ORDER, TIMEOUT, Entry, LocalOrder
 from fabric_jobs.executor.process.order import Order
 from fabric_jobs.executor.process.supervisor import Supervisor
 
@@ -34,9 +34,10 @@ def _has_its_folders(order: Order) -> bool:
 class _LocalSupervisor(Supervisor):
     on_term = {"cause": "abandoned", "detail": "its supervisor was told to stop"}
     extension = Path(TIMEOUT)
+    source_folder = "work"
 
     def __init__(self, order: LocalOrder, bell: int, control: int) -> None:
-        super().__init__(order, control)
+        super().__init__(order, DOOR, control)
         self._shortcut = order["shortcut"]
         self._bell = bell
         self._journal = os.open(JOURNAL, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)

@@ -1,6 +1,7 @@
 """Samples real GPUs while runs hold them. With no such run, nothing is sampled."""
 
 import asyncio
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -39,5 +40,8 @@ class Telemetry:
             for assignment, (uuids, meter) in self._watched.items():
                 if activity := meter.add([samples.get(uuid) for uuid in uuids]):
                     assignment.measured(activity)
+                for replica in range(assignment.spec.size):
+                    cards = [samples.get(uuid) for uuid in gpu_ids(assignment, replica)]
+                    assignment.sampled(replica, cards, time.time_ns() // 1_000_000)
             if not self._watched:
                 self._has_work.clear()

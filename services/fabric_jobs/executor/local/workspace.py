@@ -73,10 +73,18 @@ def make_shortcut(attempt: Path) -> Path:
     return _shortcut(attempt)
 
 
-def remove_shortcut(attempt: Path) -> None:
+def short_path(attempt: Path) -> Path:
+    """Its shortcut, if it has one."""
     with suppress(OSError):
         if _shortcut(attempt).readlink() == attempt:
-            _shortcut(attempt).unlink()
+            return _shortcut(attempt)
+    return attempt
+
+
+def remove_shortcut(attempt: Path) -> None:
+    with suppress(OSError):
+        if (shortcut := short_path(attempt)) != attempt:
+            shortcut.unlink()
 
 
 def _shortcut(attempt: Path) -> Path:

@@ -4,19 +4,26 @@ import ctypes
 import os
 import select
 import signal
+import socket
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from math import inf
 from pathlib import Path
 
+import psutil
+
 from fabric_jobs.executor.process import home, invocation, usage
+from fabric_jobs.executor.process.door import Door
 from fabric_jobs.executor.process.invocation import Invocation
 from fabric_jobs.executor.process.order import Ending, Order, Stage, is_success
 from fabric_jobs.executor.process.output import Output
+from fabric_jobs.executor.process.sampling import SAMPLE_INTERVAL_S, Sampler
 from fabric_jobs.executor.process.termination import Termination
+from fabric_jobs.executor.process.visit import Host
 from fabric_jobs.executor.process.watchdog import Watchdog
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -36,8 +43,11 @@ class Supervisor:
     echo_to: int | None = None
     extension: Path | None = None
     """A file that holds the timeout in milliseconds, if that has grown since the order."""
+    source_folder: str
+    """Its name in a replica's folder."""
+    spare_shell = ["/bin/sh"]
 
-    def __init__(self, order: Order, control: int | None = None) -> None:
+    def __init__(self, order: Order, door: str, control: int | None = None) -> None:
         """On `control` a stop may be asked for, as a grace period in milliseconds."""
         self.order = order
         self.ending: Ending | None = None  # the first cause is the one that counts
@@ -61,7 +71,10 @@ class Supervisor:
         self._running: set[int] = set()
         self._terminations: list[Termination] = []
         self._watchdog: Watchdog | None = None
-        self._timeout_at = self._kill_at = self._memory_at = self._scratch_at = inf
+        self._door = Door(door)
+        self._hosts: list[Host] = []
+        self._samplers: list[Sampler] = []
+        self._timeout_at = self._kill_at = self._memory_at = self._scratch_at = self._sample_at = inf
 
     def run(self) -> Ending:
         try:
@@ -92,7 +105,8 @@ class Supervisor:
 
     def pause(self, seconds: float) -> None:
         """Wait that long at most, and take note of a request to stop."""
-        sources = [self._signals] if self._control is None else [self._signals, self._control]
+        sources: list[int | socket.socket] = [self._signals, *self._door.sockets]
+        sources += [] if self._control is None else [self._control]
         ready, _, _ = select.select(sources, [], [], max(0, seconds))
         if self._signals in ready and signal.SIGTERM in os.read(self._signals, 4096):
             self._reap()  # an application that has already finished keeps its result
@@ -100,6 +114,9 @@ class Supervisor:
         if self._control is not None and self._control in ready:
             self._reap()
             self.stop({"cause": "stopped"}, grace_ms=min(map(int, os.read(self._control, 4096).split())))
+        for each in ready:
+            if isinstance(each, socket.socket):
+                self._door.answer(each, () if self.ending or not self._running else self._hosts)
 
     def stop(self, ending: Ending, grace_ms: int | None = None) -> None:
         grace_s = (self.order["grace_ms"] if grace_ms is None else grace_ms) / 1000
@@ -137,6 +154,8 @@ class Supervisor:
         now = time.monotonic()
         self._leaders, self._kill_at, self._timeout_at = {}, inf, now + self._timeout_ms / 1000
         self._memory_at, self._scratch_at = now + MEMORY_INTERVAL_S, now + SCRATCH_INTERVAL_S
+        self._hosts, self._sample_at = [], now + SAMPLE_INTERVAL_S
+        self._samplers = self._samplers or [Sampler(each["log"]) for each in self.order["replicas"]]
         try:
             self._outputs = self._outputs or [
                 Output(each["log"], self.echo_to) for each in self.order["replicas"]
@@ -151,7 +170,7 @@ class Supervisor:
                 self._watchdog = Watchdog.of(self.order["replicas"][0]["env"], self._outputs[0])
         while self._reap():
             self._enforce()
-            due = min(self._timeout_at, self._memory_at, self._scratch_at) - time.monotonic()
+            due = min(self._timeout_at, self._memory_at, self._scratch_at, self._sample_at) - time.monotonic()
             self.pause(STOPPING_INTERVAL_S if self.ending else due)
 
     def _start(self, index: int, what: Invocation) -> None:
@@ -170,6 +189,15 @@ class Supervisor:
         self._processes.append(process)
         self._leaders[process.pid] = index
         self._running.add(process.pid)
+        source = f"{self.order['replicas'][index]['folder']}/{self.source_folder}"
+        self._hosts.append(Host(what, source, self.spare_shell, partial(self._pids_of, os.getpid(), index)))
+
+    def _trees(self, supervisor: int | None = None) -> dict[int, list[psutil.Process]]:
+        return usage.descendants(self._leaders | self._door.visitors, supervisor)
+
+    def _pids_of(self, supervisor: int, replica: int) -> list[int]:
+        """Called in a visitor's process, which does not know of those that came after it."""
+        return [process.pid for process in self._trees(supervisor)[replica]]
 
     def _reap(self) -> bool:
         """Collect the processes that have ended, and say whether any are left."""
@@ -182,6 +210,7 @@ class Supervisor:
                 return False
             if pid == 0:
                 return True
+            self._door.visitors.pop(pid, None)
             if pid in self._running:
                 self._running.remove(pid)
                 self._replica_ended(self._leaders[pid], os.waitstatus_to_exitcode(wait_status))
@@ -207,11 +236,13 @@ class Supervisor:
                 self._memory_at = _measure(self._check_memory, MEMORY_INTERVAL_S)
             elif now >= self._scratch_at:
                 self._scratch_at = _measure(self._check_scratch, SCRATCH_INTERVAL_S)
+            elif now >= self._sample_at:
+                self._sample_at = _measure(self._sample, SAMPLE_INTERVAL_S)
         if self.ending is None:
             return
         if time.monotonic() >= self._kill_at:
             if self.ending["cause"] != "exit" or self._running:
-                for tree in usage.descendants(self._leaders).values():
+                for tree in self._trees().values():
                     self.cut_short |= usage.being_written(tree)
             self._kill()
         else:
@@ -235,7 +266,7 @@ class Supervisor:
         # Again once those have gone, for any that was being forked at that very moment.
         if all(termination.is_over for termination in self._terminations):
             grace_s = self._kill_at - time.monotonic()
-            trees = usage.descendants(self._leaders).values()
+            trees = self._trees().values()
             self._terminations = [Termination(tree, grace_s) for tree in trees]
         for termination in self._terminations:
             termination.advance()
@@ -243,7 +274,7 @@ class Supervisor:
 
     def _kill(self) -> None:
         # Without a subreaper, what a replica left behind can be found only by its group.
-        strays = [process.pid for tree in usage.descendants(self._leaders).values() for process in tree]
+        strays = [process.pid for tree in self._trees().values() for process in tree]
         for group in self._running if _prctl else self._leaders:
             with suppress(OSError):
                 os.killpg(group, signal.SIGKILL)
@@ -253,9 +284,14 @@ class Supervisor:
 
     def _check_memory(self) -> None:
         if limit := self.order["memory_bytes"]:
-            for replica, processes in usage.descendants(self._leaders).items():
+            for replica, processes in self._trees().items():
                 if (used := usage.memory_bytes(processes, limit)) > limit:
                     self.stop({"cause": "memory", "replica": replica, "used_bytes": used}, grace_ms=0)
+
+    def _sample(self) -> None:
+        trees = self._trees()
+        for replica, sampler in enumerate(self._samplers):
+            sampler.sample(trees[replica])
 
     def _check_scratch(self) -> None:
         self.look_around()

@@ -10,11 +10,11 @@ import psutil
 _BLOCK_BYTES = 512
 
 
-def descendants(leaders: Mapping[int, int]) -> dict[int, list[psutil.Process]]:
-    """This process's descendants by replica. One that cannot be traced to a leader counts as replica 0's."""
+def descendants(leaders: Mapping[int, int], supervisor: int | None = None) -> dict[int, list[psutil.Process]]:
+    """By replica, of this process unless another is named. One that leads to no leader is replica 0's."""
     owners: dict[int, int] = {}
     trees = defaultdict(list)
-    for process in psutil.Process().children(recursive=True):  # parents come before their children
+    for process in psutil.Process(supervisor).children(recursive=True):  # parents before their children
         with suppress(psutil.Error, OSError):
             replica = leaders.get(os.getsid(process.pid), owners.get(process.ppid(), 0))
             owners[process.pid] = replica
@@ -39,6 +39,26 @@ def _own_share(process: psutil.Process) -> int:
     with suppress(psutil.Error):
         return process.memory_full_info().uss
     return 0
+
+
+def high_water_bytes(processes: list[psutil.Process]) -> int:
+    """The most that any one of them has held, leaving out the files that it has mapped."""
+    most = 0
+    for process in processes:
+        with suppress(OSError, KeyError), open(f"/proc/{process.pid}/status", "rb") as file:  # noqa: PTH123
+            kibibytes = dict(line.split()[:2] for line in file if line.startswith((b"VmHWM", b"RssFile")))
+            most = max(most, (int(kibibytes[b"VmHWM:"]) - int(kibibytes[b"RssFile:"])) * 1024)
+    return most
+
+
+def cpu_seconds(processes: list[psutil.Process]) -> float:
+    """With that of the children which they have waited for."""
+    total = 0.0
+    for process in processes:
+        with suppress(psutil.Error):
+            times = process.cpu_times()
+            total += times.user + times.system + times.children_user + times.children_system
+    return total
 
 
 def disk_bytes(folder: str) -> int:

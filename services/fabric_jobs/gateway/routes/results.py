@@ -19,9 +19,9 @@ from fabric_schemas.records import Job
 
 router = APIRouter(prefix="/v1", tags=["jobs"])
 
-_BYTES = "application/octet-stream"
+BYTES = "application/octet-stream"
 # A job wrote these bytes, so a browser must save them and never show them.
-_AS_A_FILE = {"Content-Disposition": "attachment", "X-Content-Type-Options": "nosniff"}
+AS_A_FILE = {"Content-Disposition": "attachment", "X-Content-Type-Options": "nosniff"}
 
 
 @router.get("/jobs/{job}/manifest")
@@ -37,7 +37,7 @@ async def manifest(job: NamedJob, gateway: Live, caller: Anyone) -> Manifest:
 @router.get(
     "/jobs/{job}/files/{path:path}",
     response_class=StreamingResponse,
-    responses={200: {"content": {_BYTES: {}}}},
+    responses={200: {"content": {BYTES: {}}}},
 )
 async def file(job: NamedJob, gateway: Live, caller: Anyone, path: str) -> StreamingResponse:
     """One file that the manifest lists. A path with a line break is asked for as `escaped/<its SHA-256>`."""
@@ -56,7 +56,7 @@ async def file(job: NamedJob, gateway: Live, caller: Anyone, path: str) -> Strea
             yield chunk
             chunk = await read()
 
-    return StreamingResponse(chunks(first), media_type=_BYTES, headers=_AS_A_FILE)
+    return StreamingResponse(chunks(first), media_type=BYTES, headers=AS_A_FILE)
 
 
 async def _results(gateway: Gateway, job: Job, caller: Caller) -> Store:

@@ -59,6 +59,7 @@ RULEBOOK = replace(
         UnadmittedUse: lambda *_: True,
         jobs.Admitted: v2_room.has_its_slots,
         machines.PurchasesResumed: lambda state, event, _: event.pool in state.machines.supply.growth,
+        runs.Entered: v1.is_legal,
         runs.Placed: v2_room.has_its_slots,
     },
 )

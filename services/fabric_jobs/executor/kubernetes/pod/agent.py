@@ -23,9 +23,11 @@ from fabric_jobs.executor.kubernetes.pod.checkpointing import LOOK_EVERY_S, Chan
 from fabric_jobs.executor.kubernetes.pod.layout import STORE_IS_DOWN, AgentOrder, Folders
 from fabric_jobs.executor.process.home import IN_USE
 from fabric_jobs.executor.process.order import Ending, is_success
+from fabric_jobs.executor.process.sampling import MOST_SAMPLE_BYTES, USE_FILE
 from fabric_jobs.storage import Missing, StorageError, Store, Unavailable, checkpoints, open_store, staging
 from fabric_jobs.storage.checkpoints import Record, Snapshot
 from fabric_jobs.storage.earlier_outputs import fetch_input
+from fabric_jobs.storage.folder import Folder
 from fabric_jobs.storage.layout import Replica
 from fabric_jobs.storage.preparation import unpack_source
 from fabric_jobs.storage.sources import SourceError
@@ -109,6 +111,8 @@ def collect(order: AgentOrder, folders: Folders) -> None:
             insist(lambda: checkpointer().finish(ending, _cut_short(own), was_writing=writer_at_end))
     everywhere = [*neighbours, Path(order["cache"])]
     insist(partial(staging.stage, store, replica, outputs=outputs, log=log, neighbours=everywhere))
+    with suppress(StorageError):  # a run of a moment has none
+        store.write(replica.samples, Folder(own).read_within(USE_FILE, MOST_SAMPLE_BYTES))
 
 
 @contextmanager

@@ -2,7 +2,8 @@
 
 import json
 
-from fabric_jobs.executor.kubernetes.pod.layout import TOOLKIT, AgentOrder, LaunchOrder
+from fabric_jobs.executor.kubernetes.pod.layout import DOOR, ROOT, TOOLKIT, AgentOrder, Folders, LaunchOrder
+from fabric_jobs.executor.process.sampling import USE_FILE
 
 USER_NAME = "fabric"
 
@@ -55,11 +56,22 @@ def agent(step: str, order: AgentOrder) -> list[str]:
 
 
 def launch(order: LaunchOrder, words: list[str]) -> list[str]:
+    return _supervised(_BUSYBOX, *_on_the_toolkit("launcher"), json.dumps(order), *words)
+
+
+def knock() -> list[str]:
+    return [*_on_the_toolkit("knocker"), f"{Folders.under(ROOT).own}/{DOOR}", _BUSYBOX]
+
+
+def print_samples() -> list[str]:
+    return [_BUSYBOX, "cat", f"{Folders.under(ROOT).own}/{USE_FILE}"]
+
+
+def _on_the_toolkit(module: str) -> list[str]:
     """With none of the job's variables, such as LD_PRELOAD or PYTHONPATH, which are not meant for it."""
     variables = [f"PYTHONHOME={TOOLKIT}", f"PYTHONPATH={TOOLKIT}/modules", "PYTHONUTF8=1", "LC_ALL=C"]
     python = [f"{TOOLKIT}/bin/loader", "--library-path", f"{TOOLKIT}/lib", f"{TOOLKIT}/bin/interpreter"]
-    program = ["-S", "-P", "-B", "-m", f"{__package__}.launcher", json.dumps(order)]
-    return _supervised(_BUSYBOX, _BUSYBOX, "env", "-i", *variables, *python, *program, *words)
+    return [_BUSYBOX, "env", "-i", *variables, *python, "-S", "-P", "-B", "-m", f"{__package__}.{module}"]
 
 
 def before_a_sidecar() -> list[str]:

@@ -22,9 +22,11 @@ _LOOK_EVERY_S = 0.1
 class _PodSupervisor(Supervisor):
     on_term = {"cause": "stopped"}
     echo_to = 1
+    source_folder = "source"
+    spare_shell = [f"{sys.prefix}/bin/busybox", "sh"]
 
     def __init__(self, order: Order, own: Path, gate: Path) -> None:
-        super().__init__(order)
+        super().__init__(order, str(own / layout.DOOR))
         self._own, self._gate = own, gate
         self.extension = gate.with_name(layout.TIMEOUT)
 

@@ -22,6 +22,7 @@ COLLECTING = "collecting"  # the collector can take results
 ALIVE = "alive"  # locked by the launcher for as long as it runs
 SET_UP = "set-up"  # the job's setup has succeeded
 LOG = "log"
+DOOR = "door"  # the socket by which the run is entered
 CUT_SHORT = "cut-short"  # the files whose writers the launcher had to end
 ENDING = "ending"  # the launcher's last word, for the collector
 

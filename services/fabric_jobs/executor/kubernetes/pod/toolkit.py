@@ -18,7 +18,7 @@ from pathlib import Path
 
 import psutil
 
-from fabric_jobs.executor.kubernetes.pod import launcher  # noqa: F401
+from fabric_jobs.executor.kubernetes.pod import knocker, launcher  # noqa: F401
 from fabric_jobs.executor.process.invocation import VIRTUALENV_SCRIPT
 
 
