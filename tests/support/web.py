@@ -1,10 +1,16 @@
 """What the tests of the web page share: their fleet, and ways to look at a page and to break its requests."""
 
+import asyncio
 import re
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import nats
 import yaml
+
+from fabric_schemas import subjects
+from fabric_schemas.workload import WorkloadAnswer, WorkloadQuestion
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 PHONE = {"width": 375, "height": 720}
@@ -42,6 +48,20 @@ def job(name, team="lab", gpus=1, command="sleep 600", model="H100", timeout="4h
 def waiting(name, **more):
     """A job that waits for as long as the tests run, at its team's limit."""
     return job(name, "vision", model="A100", **more)
+
+
+def adopt(system, team, adoption):
+    """Submit a workload as an executor on Kubernetes does, and give its job's id."""
+
+    async def ask():
+        question = WorkloadQuestion(team=team, key=adoption.workload.key, submit=adoption)
+        async with await nats.connect(system.nats_url("executor"), inbox_prefix="_INBOX.executor") as bus:
+            subject = subjects.question("gateway", "workload")
+            reply = await bus.request(subject, question.model_dump_json().encode(), timeout=30)
+        return WorkloadAnswer.model_validate_json(reply.data).why.id
+
+    with ThreadPoolExecutor() as pool:  # Playwright has this thread's event loop
+        return pool.submit(asyncio.run, ask()).result()
 
 
 def visit(page, path):

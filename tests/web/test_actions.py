@@ -3,7 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.web import IGNORES_TERM, api, job, lose_the_answer, press, refusal, visit, waiting
+from tests.support.waiting import wait_until
+from tests.support.web import IGNORES_TERM, api, in_days, job, lose_the_answer, press, refusal, visit, waiting
 
 
 def test_hold_release_and_priority(tab, busy, submit):
@@ -22,6 +23,49 @@ def test_hold_release_and_priority(tab, busy, submit):
     press(page, "Change it")
     expect(page.locator(".byline")).to_contain_text("low priority")
     assert busy.system.client.job(mine).priority == "low"
+
+
+def test_a_waiting_job_is_changed_or_left_as_it_was(page, busy, submit):
+    mine, dialog = submit(waiting("resized", gpus=2), "queued"), page.get_by_role("dialog")
+    main = visit(page, f"jobs/{mine}")
+    press(page, "Change", "Change it")
+    expect(dialog).to_contain_text("Nothing has been altered")
+    page.get_by_label("GPUs", exact=True).fill("64")
+    press(page, "Change it")
+    expect(dialog.get_by_role("alert")).to_contain_text("64")
+    assert busy.system.client.job(mine).gpus == 2
+
+    page.get_by_label("GPUs", exact=True).fill("3")
+    page.get_by_label("Preemptible").select_option("Yes")
+    page.get_by_label("Deadline").fill(in_days(3)[:16])
+    press(page, "Change it")
+    expect(dialog).to_contain_text("the queue counts its wait from now")
+    press(page, "Close")
+    for text in ("3 GPUs (A100), 4 cores", "timeout 4h, no retries, preemptible", "Deadline"):
+        expect(main).to_contain_text(text)
+
+
+@pytest.mark.slow
+def test_a_way_to_start_sooner_is_carried_out_and_the_run_is_then_extended(page, busy, submit):
+    on_one = {"node_labels": {"fabric.dev/node": "h100-1"}}
+    submit(job("half", gpus=4, timeout="1h", **on_one), "running")
+    whole = submit(job("whole", gpus=8, priority="high", team="speech", **on_one), "queued")
+    wait_until(
+        lambda: any(gpu.reserved_for == whole for gpu in busy.system.client.nodes(pool="h100")[0].gpus),
+        "a reservation",
+    )
+    main = visit(page, f"jobs/{submit(job('small', **on_one), 'queued')}")
+    main.locator("dd div", has_text="With timeout").get_by_role("button", name="Do it").click()
+    press(page, "Change it")
+    expect(page.get_by_label("Why")).to_contain_text("Running for")
+
+    press(page, "Extend")
+    page.get_by_label("Timeout").fill("5h")
+    press(page, "Extend it")
+    expect(page.get_by_role("alert")).to_contain_text(whole)
+    busy.system.client.cancel(whole)
+    press(page, "Extend it")
+    expect(main).to_contain_text("timeout 5h")
 
 
 def test_run_again_makes_one_job_however_many_answers_are_lost(page, busy, submit):
@@ -45,6 +89,7 @@ def test_run_again_makes_one_job_however_many_answers_are_lost(page, busy, submi
     assert len([busy.system.client.cancel(each) for each in reruns()]) == 2
 
 
+@pytest.mark.slow
 def test_a_job_runs_again_with_what_was_changed_and_all_else_as_it_was(page, busy, submit):
     first = submit(waiting("changed", gpus=2, timeout="1h14m30s"), "queued")
     busy.system.client.cancel(first)
@@ -77,6 +122,7 @@ def test_a_slow_action_is_sent_once_and_one_that_fails_can_be_tried_again(page, 
     expect(why).to_contain_text("its limit of 4 GPUs")
 
 
+@pytest.mark.slow
 def test_the_question_before_a_cancel_follows_the_job_and_does_not_survive_back(page, busy, submit):
     blocker = submit(job("blocker", "robots", 4), "running")
     mine, dialog = submit(job("next", "robots"), "queued"), page.get_by_role("dialog")
@@ -95,6 +141,7 @@ def test_the_question_before_a_cancel_follows_the_job_and_does_not_survive_back(
     expect(dialog.get_by_role("button")).to_have_text(["Close"])
 
 
+@pytest.mark.slow
 def test_a_cancelled_run_that_ignores_the_signal_is_shown_as_stopping(page, submit):
     stubborn = submit(job("stubborn", command=IGNORES_TERM, node_labels={"fabric.dev/node": "h100-1"}))
     main = visit(page, f"jobs/{stubborn}")

@@ -28,6 +28,7 @@ def test_a_first_request_that_fails_is_explained_and_made_again(tab, busy):
     expect(row(page, "vit-large")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_a_revoked_token_is_named_as_the_reason_for_signing_in_again(tab, busy):
     page = tab("eve")
     busy.admit("ada", "bob")
@@ -36,6 +37,7 @@ def test_a_revoked_token_is_named_as_the_reason_for_signing_in_again(tab, busy):
     expect(page.get_by_role("alert")).to_contain_text("your token has been revoked, or has expired")
 
 
+@pytest.mark.slow
 def test_a_gateway_that_hangs_is_not_live(tab):
     page = tab("ada", has_own_clock=True)
     expect(page.locator("#top .badge")).to_have_text("live")
@@ -84,10 +86,10 @@ def test_each_page_says_why_it_failed_and_can_be_tried_again(page, busy):
 
 @pytest.mark.slow
 def test_a_part_that_fails_leaves_the_rest_and_comes_back_by_itself(page, busy):
-    parts = api("jobs/.*/(logs|manifest)")
+    parts = api("jobs/.*/(logs|use|manifest)")
     page.route(parts, refusal("The store is away."))
     main = visit(page, f"jobs/{busy.done}")
-    expect(main.get_by_text("The store is away.")).to_have_count(2)
+    expect(main.get_by_text("The store is away.")).to_have_count(3)
     expect(main).to_contain_text("Succeeded after")
     page.unroute(parts)
     expect(main).to_contain_text("loss 0.42")

@@ -35,6 +35,7 @@ def test_a_gpu_leads_to_its_job_by_touch_and_by_keyboard(phone, busy):
     expect(phone.locator("main [aria-current]")).to_have_text("7")
 
 
+@pytest.mark.slow
 def test_a_nodes_jobs_are_all_named_and_linked_in_the_order_of_their_gpus(page, busy, submit):
     ids = [
         submit(job(f"worker-{number}") | {"node_labels": {"fabric.dev/node": "h100-2"}})
@@ -59,6 +60,7 @@ def test_a_node_is_found_by_its_name_or_by_a_job_on_it(page, busy):
         expect(page.locator("main")).to_contain_text(text)
 
 
+@pytest.mark.slow
 def test_a_pool_or_a_page_that_has_gone_is_said_to_have(page):
     expect(visit(page, "fleet?offset=500").locator("[data-row]").first).to_have_text("a100-1")
     expect(visit(page, "fleet?pool=old")).to_contain_text("Pool old has no nodes now")
@@ -67,6 +69,7 @@ def test_a_pool_or_a_page_that_has_gone_is_said_to_have(page):
     expect(page.locator("[data-row]").first).to_have_text("a100-1")
 
 
+@pytest.mark.slow
 def test_an_operator_takes_a_node_out_of_service_and_brings_it_back(page):
     visit(page, "fleet/h100-3")
     press(page, "Cordon")

@@ -44,6 +44,7 @@ def test_no_page_leaves_anything_off_a_phones_screen(phone, busy, submit):
         "queue": "between",
         "jobs": LONG_NAME,
         f"jobs/{long}": "Running for",
+        f"jobs/{busy.running}?folder=/": "scratch/",
         f"jobs/{busy.limited}": "Likely start",
         f"jobs/{busy.done}": "model.bin",
         "fleet": LONG_NAME,
@@ -53,8 +54,13 @@ def test_no_page_leaves_anything_off_a_phones_screen(phone, busy, submit):
     }.items():
         expect(visit(phone, path).get_by_text(text).first).to_be_visible()
         assert off_screen(phone) == [], path
+    visit(phone, f"jobs/{busy.limited}")
+    press(phone, "Change")
+    expect(phone.get_by_label("Deadline")).to_be_visible()
+    assert off_screen(phone) == []
 
 
+@pytest.mark.slow
 def test_a_long_name_is_shown_whole(page, submit):
     submit(waiting(LONG_NAME))
     name = page.get_by_role("link", name=LONG_NAME)
@@ -62,6 +68,7 @@ def test_a_long_name_is_shown_whole(page, submit):
     assert name.evaluate("each => each.scrollWidth <= each.clientWidth")
 
 
+@pytest.mark.slow
 def test_an_address_or_a_search_that_names_nothing_says_so(page):
     for text in (".", "..", "a/b", "%"):
         page.get_by_label("Find", exact=True).fill(text)
@@ -101,6 +108,7 @@ def test_jobs_are_searched_by_name_label_owner_and_node(page, busy, submit):
     expect(page.get_by_label("Search jobs")).to_have_value("project=atlas")
 
 
+@pytest.mark.slow
 def test_j_and_k_move_between_the_rows_of_every_list(page):
     for path in ("queue", "jobs", "fleet", "fleet/a100-1", "teams", "policy"):
         rows = visit(page, path).locator(f'[data-key="{path}"] [data-row]')

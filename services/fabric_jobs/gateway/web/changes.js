@@ -19,13 +19,16 @@ export function changeFields(spec) {
   const isWhole = claim && !claim.mig_profile && !claim.slice_bytes;
   const option = (value, text) => h("option", { value, selected: String(spec?.preemptible ?? "") === value }, text);
   const preemptible = [!spec && option("", "As it is"), option("true", "Yes"), option("false", "No")];
-  return [
-    timeoutField(spec),
+  const resources = [
     field("GPUs", input("count", isWhole && String(claim.gpu_milli / 1000)), "Of each replica"),
     field("GPU models", input("models", claim?.gpu_models.join(", ")), "Such as A100, H100, or any"),
     field("Cores", input("cpu", claim && String(claim.cpu_milli / 1000))),
     field("Memory", input("memory", claim && bytes(claim.memory_bytes)), "Such as 32Gi"),
     field("Scratch", input("scratch", claim?.scratch_bytes && bytes(claim.scratch_bytes))),
+  ];
+  return [
+    timeoutField(spec),
+    !spec?.roles?.length && resources,
     field("Preemptible", h("select", { name: "preemptible", "aria-label": "Preemptible" }, preemptible)),
     field("Deadline", input("deadline", spec?.deadline_ms && localTime(spec.deadline_ms), { type: "datetime-local" })),
   ];
@@ -53,6 +56,12 @@ export function changesIn({ elements }) {
     preemptible: altered("preemptible", (text) => text === "true"),
     deadline: altered("deadline", (text) => new Date(text).toISOString()),
   });
+}
+
+export function neededChanges(form) {
+  const changes = changesIn(form);
+  if (!changes) throw new Error("Nothing has been altered yet.");
+  return changes;
 }
 
 function given(values) {

@@ -1,8 +1,8 @@
 // Carries out an action: asks first, shows that it is under way, and says how it ended.
 //
 // An action is `{name, label, run(form, prepared)}`. One that asks first also has `title`, `text` and `yes`, and may have
-// `prepare()`, `fields(prepared)` and `warning(form)`, which gives a reason to think again. The dialog is drawn from the
-// page's latest actions, so that it never describes a job as it no longer is.
+// `prepare()` and `fields(prepared)`. `run` may give an address to go to, or a list of things to tell the reader. The dialog
+// is drawn from the page's latest actions, so that it never describes a job as it no longer is.
 
 import { h, patch } from "./dom.js";
 import { complaint } from "./parts.js";
@@ -38,11 +38,12 @@ async function advance(attempt, form) {
   redraw();
   try {
     if (!attempt.isReady) Object.assign(attempt, { prepared: await action.prepare(), isReady: true });
-    else if (attempt.warning || !(attempt.warning = await action.warning?.(form))) {
-      const href = await action.run(form, attempt.prepared);
-      if (attempt === current) {
+    else {
+      const outcome = await action.run(form, attempt.prepared);
+      if (Array.isArray(outcome) && outcome.length) attempt.report = outcome;
+      else if (attempt === current) {
         dismiss();
-        if (typeof href === "string") location.hash = href;
+        if (typeof outcome === "string") location.hash = outcome;
       }
     }
   } catch (error) {
@@ -58,22 +59,20 @@ export function drawDialog(offered, standing) {
   const fresh = offered.find(({ name }) => name === attempt.action.name);
   attempt.action = fresh ?? attempt.action;
   const isMoot = !fresh && !attempt.isBusy && !attempt.action.isHarmless;
-  const content = isMoot ? [h("h2", { id: "asked" }, "Things have changed"), h("p", standing), buttons("Close")] : question(attempt);
+  const content = attempt.report ? notice("Done", attempt.report) : isMoot ? notice("Things have changed", [standing]) : question(attempt);
   const onsubmit = (event) => {
     event.preventDefault();
-    if (!attempt.isBusy && !isMoot) advance(attempt, event.target);
-  };
-  const oninput = () => {
-    attempt.warning = null;
-    redraw();
+    if (!attempt.isBusy && !isMoot && !attempt.report) advance(attempt, event.target);
   };
   const onclose = () => attempt === current && dismiss();
-  patch(host, h("dialog.card", { "aria-labelledby": "asked", onclose }, h("form", { onsubmit, oninput }, content)));
+  patch(host, h("dialog.card", { "aria-labelledby": "asked", onclose }, h("form", { onsubmit }, content)));
   if (!host.firstChild.open) host.firstChild.showModal();
 }
 
-function question({ action, isReady, prepared, isBusy, warning, error, isUnsure }) {
-  const yes = error?.isPassing ? "Try again" : warning ? `${action.yes} anyway` : action.yes;
+const notice = (title, lines) => [h("h2", { id: "asked" }, title), lines.map((line) => h("p", line)), buttons("Close")];
+
+function question({ action, isReady, prepared, isBusy, error, isUnsure }) {
+  const yes = error?.isPassing ? "Try again" : action.yes;
   return [
     h("h2", { id: "asked" }, action.title ?? (isUnsure ? "No answer came" : "That did not work")),
     h("p", action.text),
@@ -81,7 +80,6 @@ function question({ action, isReady, prepared, isBusy, warning, error, isUnsure 
     h(
       "div.problem",
       { role: "alert" },
-      warning && h("p", warning),
       error && complaint(error),
       isUnsure && h("p", "It may have been done all the same. It is safe to try again: nothing is done twice."),
     ),

@@ -1,7 +1,7 @@
-// The search box's page. It leads on to the job or the node that the text names, or else to the jobs that match it.
+// The search box's page. It leads on to the job, sweep or node that the text names, or else to the jobs that match it.
 
 import { get, jobPath } from "./api.js";
-import { jobHref, link, nodeHref } from "./route.js";
+import { jobHref, link, nodeHref, sweepHref } from "./route.js";
 
 /** Among many jobs, a shorter word such as `gpt2` is often the start of some id by chance. */
 const ID = /^[0-9a-z]{6}[\w-]*$/i;
@@ -15,7 +15,7 @@ export async function load({ query: { q = "" } }) {
 const jobNamed = (id) =>
   get(jobPath(id)).then(
     (job) => jobHref(job.id),
-    (error) => (error.code === "is_a_sweep" ? jobHref(id) : unlessPassing(error)),
+    (error) => (error.code === "is_a_sweep" ? sweepHref(id) : unlessPassing(error)),
   );
 
 const nodeNamed = (node) => get("nodes", { node }).then(() => nodeHref(node), unlessPassing);

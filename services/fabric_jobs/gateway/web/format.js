@@ -12,6 +12,8 @@ export const now = () => Date.now() + skewMs;
 export const elapsed = (start, end) => Math.max(0, (end ? Date.parse(end) : now()) - Date.parse(start));
 
 export const number = (value) => NUMBER.format(value);
+/** A measurement of any size, to four digits. */
+export const figure = (value) => (Number.isInteger(value) && Math.abs(value) < 1e15 ? number(value) : String(Number(value.toPrecision(4))));
 export const count = (value, noun, plural = `${noun}s`) => `${number(value)} ${value > 0 && value <= 1 ? noun : plural}`;
 export const words = (code) => code.replaceAll("_", " ");
 /** A value as a job file has it. */

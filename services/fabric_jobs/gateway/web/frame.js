@@ -27,7 +27,7 @@ export function topBar({ route, sections, caller, summary, isLive }) {
   const tab = (name) =>
     h(
       "a",
-      { href: link(name), "aria-current": name === route.section && "page" },
+      { href: link(name), "aria-current": name === (route.section === "sweeps" ? "jobs" : route.section) && "page" },
       capital(name),
       name === "queue" && summary.waiting > 0 && h("span.count", number(summary.waiting)),
     );

@@ -4,25 +4,29 @@ import { actions } from "./actions.js";
 import { get, jobPath, orError } from "./api.js";
 import { actionButton } from "./dialog.js";
 import { h } from "./dom.js";
+import { folderCard, readFolder } from "./folders.js";
 import { capital, count, duration, elapsed, gpuTime, number, ranges } from "./format.js";
 import { logCard, readLog } from "./log.js";
 import { badge, card, facts, isFinal, isStopping, jobBadge, jobLink, labels, likelyStart, mayRead, nodeLink, prose, table, time, toneOf } from "./parts.js";
-import { roleOf } from "./replicas.js";
+import { chosenReplica, roleOf } from "./replicas.js";
 import { resultsCard } from "./results.js";
-import { jobHref, link } from "./route.js";
+import { jobHref, link, sweepHref } from "./route.js";
 import { specCard } from "./spec.js";
 import { timelineCard } from "./timeline.js";
+import { readUse, useCard } from "./use.js";
 
 export { actions };
 
 const NODES_NAMED = 4;
+/** An id is `<request>[-<step>][-<member>][-r<attempt>]`, and a step's name starts with a letter. */
+const STEP = /^([^-]+)-(?!r\d+$)[a-z]/;
 const ENDINGS = { completed: "good", failed: "bad", stopped: "off", lost: "bad" };
 
 export async function load(route, { caller, previous }) {
   const job = await get(jobPath(route.id)).catch((error) => {
     if (error.code !== "is_a_sweep") throw error;
   });
-  if (!job) return { redirect: link("jobs", { sweep: route.id }) };
+  if (!job) return { redirect: sweepHref(route.id) };
   // The start of an id may come to name several jobs.
   if (job.id !== route.id) return { redirect: jobHref(job.id, route.query) };
   const path = jobPath(job.id);
@@ -30,18 +34,23 @@ export async function load(route, { caller, previous }) {
   const hasOutput = isReadable && job.runs.length > 0 && !job.spec?.workload;
   const isSame = previous?.job.revision === job.revision;
   if (isSame && isFinal(job.phase) && !isMoving(previous)) return { ...previous, job };
-  const [why, intervals, past, log, manifest] = await Promise.all([
+  const [why, intervals, past, log, use, folder, manifest] = await Promise.all([
     get(`${path}/why`),
     isSame ? previous.intervals : get(`${path}/timeline`),
     previous?.past?.at ? previous.past : route.query.at && orError(get(`${path}/why`, { at: route.query.at })),
     hasOutput && readLog(job, route.query, previous?.log),
+    hasOutput && readUse(job, route.query, previous?.use),
+    hasOutput && isInside(job, route.query) && route.query.folder && readFolder(job, route.query, previous?.folder),
     job.manifest && orError(get(`${path}/manifest`)),
   ]);
-  return { job, why, intervals, past, log, manifest, isReadable };
+  return { job, why, intervals, past, log, use, folder, manifest, isReadable };
 }
 
-export function isMoving({ job, log, manifest, past }) {
-  return (Boolean(log) && !isFinal(job.phase)) || [log, manifest, past].some((part) => part?.error?.isPassing);
+/** Whether the run that the page is about is there to be looked into. */
+const isInside = (job, query) => job.phase === "running" && chosenReplica(job, query).run === job.runs.length;
+
+export function isMoving({ job, log, use, manifest, past }) {
+  return (Boolean(log) && !isFinal(job.phase)) || [log, use, manifest, past].some((part) => part?.error?.isPassing);
 }
 
 const phaseOf = (job) => (isStopping(job) ? "stopping" : job.phase);
@@ -49,45 +58,57 @@ export const title = ({ job }) => `${job.name || job.id}: ${phaseOf(job)}`;
 export const standing = ({ job }) => [`The phase of ${job.name || job.id} is now ${phaseOf(job)}. `, !isStopping(job) && prose(job.message)];
 
 export function view(data, context) {
-  const { job, why, intervals, past, log, manifest, isReadable } = data;
+  const { job, why, intervals, past, log, use, folder, manifest, isReadable } = data;
+  const offered = actions(data, context);
   const trace = /^https?:/.test(job.trace_url) && h("a.button", { href: job.trace_url, target: "_blank", rel: "noreferrer" }, "Trace ↗");
   const tone = isStopping(job) ? "wait" : toneOf(why.phase);
   return [
     h(
       "div.heading",
       h("div", h("h1", h("span.own", job.name || job.id), jobBadge(job)), byline(job), labels(job)),
-      h("div.controls", trace, actions(data, context).map((action) => actionButton(action))),
+      h("div.controls", trace, offered.map((action) => !action.beside && actionButton(action))),
     ),
-    h(`section.card.answer.${tone}`, { "aria-label": "Why" }, answer(job, why, intervals), steps(job, why, intervals)),
+    h(`section.card.answer.${tone}`, { "aria-label": "Why" }, answer(job, why, intervals, offered), steps(job, why, intervals)),
     log && logCard(job, log, context.route),
+    use && useCard(job, use),
     timelineCard(job, intervals, past),
     job.runs.length > 0 && runsCard(job),
-    h("div.columns", { "data-key": "more" }, manifest && resultsCard(job, manifest, context.route), job.spec && specCard(job)),
+    h(
+      "div.columns",
+      { "data-key": "more" },
+      log && isInside(job, context.route.query) && folderCard(job, folder, context.route),
+      manifest && resultsCard(job, manifest, context.route),
+      job.spec && specCard(job),
+    ),
     !isReadable && h("p.dim", `Its command, log and results are shown only to team ${job.team}.`),
   ];
 }
 
 function byline(job) {
+  const [, pipeline] = STEP.exec(job.id) ?? [];
   const parts = [
     h("span.id", job.id),
     ["team ", h("a", { href: link("jobs", { team: job.team }) }, job.team)],
     job.gpus !== null && count(job.gpus, "GPU"),
     job.priority && `${job.priority} priority`,
     ["submitted ", time(job.submitted), job.submitter && ` by ${job.submitter}`],
-    job.sweep && h("a", { href: link("jobs", { sweep: job.sweep }) }, "part of a sweep"),
+    job.sweep && h("a", { href: sweepHref(job.sweep) }, "part of a sweep"),
+    pipeline && h("a", { href: sweepHref(pipeline) }, "part of a pipeline"),
+    job.repaired_as && h("strong", "repaired as ", jobLink(job.repaired_as)),
     job.rerun_of && ["rerun of ", jobLink(job.rerun_of)],
     job.resumes && ["from the checkpoint of ", jobLink(job.resumes)],
   ];
   return h("p.byline.dim", parts.filter(Boolean).map((part) => h("span", part)));
 }
 
-function answer(job, why, intervals) {
+function answer(job, why, intervals, offered) {
   const hasEnded = isFinal(why.phase);
   const phaseStart = intervals[intervals.findLastIndex((each) => each.phase !== why.phase) + 1]?.start ?? why.since;
   const lasted = duration(hasEnded ? elapsed(job.submitted, why.since) : elapsed(phaseStart));
   const problems = why.reason?.problems?.map((problem) => problem.message) ?? [];
   const used = job.runs.reduce((sum, run) => sum + run.gpu_seconds, 0);
   const metered = why.metered ? `Running: ${gpuTime(used)} so far` : job.runs.length ? `Stopped at ${gpuTime(used)}` : "Nothing is metered";
+  const sooner = (text) => h("div", prose(text), " ", offered.map((action) => action.beside === text && actionButton(action, "button.small")));
   const [headline, messages] = isStopping(job)
     ? stopping(why)
     : [`${capital(why.phase)} ${hasEnded ? "after" : "for"} ${lasted}`, problems.length ? problems : [why.message]];
@@ -99,7 +120,7 @@ function answer(job, why, intervals) {
       ["Likely start", why.estimate ? likelyStart(why.estimate) : why.no_estimate && prose(why.no_estimate)],
       ["What ends the wait", why.frees && prose(why.frees)],
       ["Ahead of it", why.ahead === 0 ? "No job" : why.ahead && h("a", { href: link("queue") }, count(why.ahead, "job"))],
-      ["To start sooner", why.sooner.length > 0 && why.sooner.map((text) => h("div", prose(text)))],
+      ["To start sooner", why.sooner.length > 0 && why.sooner.map(sooner)],
       ["Notes", why.notes.length > 0 && why.notes.map((text) => h("div", prose(text)))],
       ["Meter", metered],
     ]),

@@ -5,7 +5,7 @@ import { choice, searchBox, teamChoice } from "./controls.js";
 import { h } from "./dom.js";
 import { capital, number, sentence } from "./format.js";
 import { age, empty, heading, jobBadge, jobCell, PHASES, table, time } from "./parts.js";
-import { link, relink } from "./route.js";
+import { link, relink, sweepHref } from "./route.js";
 
 const SIZE = 50;
 const FILTERS = [["", "All"], ["live", "Not ended"], ...["waiting", ...PHASES].map((phase) => [phase, capital(phase)])];
@@ -47,7 +47,7 @@ export function view({ items, next }, { route, summary }) {
   const isFiltered = Object.keys(filters).length > 0;
   const nothing = empty(cursor ? "There are no older jobs." : isFiltered ? ["No job matches. ", h("a", { href: link("jobs") }, "Show all jobs")] : "No job has been submitted.");
   return [
-    heading("Jobs", sweep ? `The jobs of sweep ${sweep}` : "The newest first"),
+    heading("Jobs", sweep ? ["Every attempt of the jobs of ", h("a.id", { href: sweepHref(sweep) }, sweep)] : "The newest first"),
     h(
       "div.controls.filters",
       searchBox(route, "q", "Search jobs", "Name, label=value, user:name, node:name"),

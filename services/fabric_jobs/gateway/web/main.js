@@ -22,10 +22,11 @@ import * as policy from "./policy.js";
 import * as queue from "./queue.js";
 import { changeEntry, link, readRoute, returnTo } from "./route.js";
 import { persistently, signedIn } from "./signin.js";
+import * as sweep from "./sweep.js";
 import * as teams from "./teams.js";
 
 const SECTIONS = { queue, jobs, fleet, teams, policy };
-const PAGES = new Map(Object.entries({ ...SECTIONS, find, "jobs/": job, "fleet/": node }));
+const PAGES = new Map(Object.entries({ ...SECTIONS, find, "jobs/": job, "sweeps/": sweep, "fleet/": node }));
 const TICK_MS = 1000;
 const POLL_S = 10;
 /** A page rests this many times as long as it took to load, so that a large fleet is asked less often. */

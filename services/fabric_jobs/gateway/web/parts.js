@@ -78,7 +78,7 @@ export function facts(pairs) {
   return h("dl.facts", given.map(([label, value]) => h("div", h("dt", label), h("dd", value))));
 }
 
-/** `columns` are [title, cell(row), class]. On a narrow screen a row wraps, and a cell that is `titled` repeats its title. */
+/** `columns` are [title, cell(row), class, the title's attributes]. On a narrow screen a row wraps, and a cell that is `titled` repeats its title. */
 export function table(columns, rows, keyOf) {
   const cells = (row) =>
     columns.map(([title, cell, kind]) => h("td", { class: kind, "data-title": kind?.includes("titled") && title }, cell(row) ?? none()));
@@ -86,7 +86,7 @@ export function table(columns, rows, keyOf) {
     "div.scroll",
     h(
       "table",
-      h("thead", h("tr", columns.map(([title, , kind]) => h("th", { scope: "col", class: kind }, title)))),
+      h("thead", h("tr", columns.map(([title, , kind, more]) => h("th", { scope: "col", class: kind, ...more }, title)))),
       h("tbody", rows.map((row) => h("tr", { "data-key": keyOf?.(row) }, cells(row)))),
     ),
   );

@@ -4,12 +4,12 @@ import { download, jobPath } from "./api.js";
 import { matches, pageOf, pager, searchBox } from "./controls.js";
 import { actionButton } from "./dialog.js";
 import { h } from "./dom.js";
-import { bytes, count, words } from "./format.js";
-import { badge, card, empty, table } from "./parts.js";
+import { bytes, count, figure, words } from "./format.js";
+import { badge, card, empty, facts, table } from "./parts.js";
 
 const SIZE = 25;
 // A download passes through the page's memory.
-const MOST_BYTES = 256 * 1024 ** 2;
+export const MOST_SAVED_BYTES = 256 * 1024 ** 2;
 const WHY_SKIPPED = {
   link_leaves_outputs: "a link that leads out of the run's folders",
   not_a_file: "a pipe, socket, device or loop of links",
@@ -19,7 +19,7 @@ const WHY_SKIPPED = {
 };
 
 export const saveButton = (label, path, query, name, selector = "button.link") =>
-  actionButton({ name: `save ${path}`, label, isHarmless: true, run: () => download(path, query, name) }, selector);
+  actionButton({ name: `save ${path} ${name}`, label, isHarmless: true, run: () => download(path, query, name) }, selector);
 
 export function resultsCard(job, manifest, route) {
   if (manifest.error) return card("Results", h("p.problem", manifest.error.message));
@@ -30,7 +30,7 @@ export function resultsCard(job, manifest, route) {
   const name = (file) => {
     if (file.reason) return [file.path, " ", badge("bad", "not published"), h("div.dim", WHY_SKIPPED[file.reason] ?? words(file.reason))];
     const steps = file.path.split("/");
-    const isSavable = file.size_bytes <= MOST_BYTES && !file.path.includes("\n");
+    const isSavable = file.size_bytes <= MOST_SAVED_BYTES && !file.path.includes("\n");
     return [
       isSavable ? saveButton(file.path, `${jobPath(job.id)}/files/${steps.map(encodeURIComponent).join("/")}`, {}, steps.at(-1)) : file.path,
       partial.includes(file) && [" ", badge("off", "partial")],
@@ -45,8 +45,9 @@ export function resultsCard(job, manifest, route) {
   const summary = [kept.length ? `${count(kept.length, "output file")}, ${size}` : "no output files", skipped.length > 0 && `${skipped.length} not published`];
   return card(
     ["Results", h("span.dim", summary.filter(Boolean).join(" · "))],
+    Object.keys(job.metrics).length > 0 && facts(Object.entries(job.metrics).map(([key, value]) => [key, h("strong", { title: value }, figure(value))])),
     all.length > SIZE && searchBox(route, "file", "Find a file"),
-    rows.length ? h("div.compact", table(columns, pageOf(route, rows, SIZE, "files"))) : empty("There are no such files."),
+    rows.length ? h("div.compact", table(columns, pageOf(route, rows, SIZE, "files"))) : all.length > 0 && empty("There are no such files."),
     pager(route, rows.length, SIZE, "files"),
     h(
       "p.dim",

@@ -4,6 +4,7 @@ import { h } from "./dom.js";
 import { amountOf, bytes, count, duration, written } from "./format.js";
 import { card, facts, jobLink, time } from "./parts.js";
 
+const NAMED = 4;
 /** What stands for none, as for a workload that serves until it is stopped. */
 export const NO_TIMEOUT_MS = 36_500 * 86_400_000;
 
@@ -26,7 +27,7 @@ export function specCard({ spec }) {
       ["Limits", limits.filter(Boolean).join(", ")],
       ["Pools", spec.pools.join(", ")],
       ["Deadline", spec.deadline_ms && time(new Date(spec.deadline_ms).toISOString())],
-      ["After", spec.after.length > 0 && spec.after.map((id) => h("div", jobLink(id)))],
+      ["After", spec.after.length > 0 && earlier(spec.after)],
       ["Image", spec.image && h("code", spec.image)],
       ["Source", source && h("code", source.git ? `${source.git} at ${source.commit}` : source.digest)],
       ["Parameters", pairs(spec.params)],
@@ -34,6 +35,11 @@ export function specCard({ spec }) {
       ["Results go to", spec.outputs && !workload && h("code", spec.outputs)],
     ]),
   );
+}
+
+function earlier(ids) {
+  const lines = ids.map((id) => h("div", jobLink(id)));
+  return ids.length > NAMED ? h("details", h("summary", count(ids.length, "job")), lines) : lines;
 }
 
 function resources({ claim, replicas }) {
@@ -51,7 +57,8 @@ function resources({ claim, replicas }) {
 
 function command(all = []) {
   const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
-  return all.length > 0 && h("code.command", all.map(quoted).join(" "));
+  const isScript = all.length === 3 && all[0] === "sh" && all[1] === "-c";
+  return all.length > 0 && h("code.command", isScript ? all[2] : all.map(quoted).join(" "));
 }
 
 export function pairs(values) {
