@@ -1,6 +1,7 @@
 """What must hold for any workload."""
 
 import random
+from itertools import count
 
 import pytest
 
@@ -58,11 +59,13 @@ def test_no_limit_is_passed_no_guaranteed_run_is_preempted_and_every_job_ends(se
             assert not run.guaranteed or run.stop.reason.team == job.team
 
 
-def keep_busy(fleet, team, waiting, **job):
-    """Submit another whenever one of the team's jobs starts."""
+def keep_busy(fleet, team, waiting, vary=lambda _: {}, **job):
+    """Submit another whenever one of the team's jobs starts. `vary` gives the nth job its own fields."""
+    numbers = count()
 
     def submit():
-        fleet.submit(f"{team}{len(fleet.jobs)}", team, **job)
+        number = next(numbers)
+        fleet.submit(f"{team}{number}", team, **job | vary(number))
 
     def replace(entry):
         if isinstance(entry.event, Placed) and entry.event.job.startswith(team):
@@ -108,7 +111,36 @@ def test_two_busy_teams_converge_on_their_weights_whatever_their_job_sizes(weigh
         keep_busy(fleet, team, waiting, gpu=gpus, timeout=timeout)
     fleet.until("14d")
 
-    used = dict.fromkeys(teams, 0)
-    for job in fleet.jobs.values():
-        used[job.team] += sum(run.held_ms(fleet.now_ms) * run.metered_gpu_milli for run in job.runs)
-    assert used["a"] / sum(used.values()) == pytest.approx(weight / (weight + 1), abs=0.05)
+    assert part_used(fleet, "a") == pytest.approx(weight / (weight + 1), abs=0.05)
+
+
+def part_used(fleet, team):
+    runs = [(job.team, run) for job in fleet.jobs.values() for run in job.runs]
+    used = [(owner, run.held_ms(fleet.now_ms) * run.metered_gpu_milli) for owner, run in runs]
+    return sum(each for owner, each in used if owner == team) / sum(each for _, each in used)
+
+
+def in_letters(number):
+    return "".join(chr(ord("a") + int(digit)) for digit in str(number))
+
+
+@pytest.mark.parametrize(
+    ("waiting", "vary"),
+    [
+        pytest.param(200, lambda _: {}, id="flooding"),
+        pytest.param(24, lambda _: {"gpu": 1}, id="splitting by GPUs"),
+        pytest.param(24, lambda _: {"runtime": "1h"}, id="splitting in time"),
+        pytest.param(24, lambda n: {"submitter": f"user{n % 12}"}, id="splitting among submitters"),
+        pytest.param(6, lambda n: {"name": in_letters(n)}, id="a new name for each job"),
+        pytest.param(6, lambda n: {"runtime": "1m" if n % 4 else "12h"}, id="long runs among decoys"),
+        pytest.param(6, lambda _: {"gpu": 2, "replicas": 2}, id="posing as gangs"),
+    ],
+)
+def test_no_trick_gains_a_team_more_than_its_share(waiting, vary):
+    fleet = Scenario(node("n1", gpus=4), node("n2", gpus=4), config={"teams": {"sly": {}, "plain": {}}})
+    job = {"gpu": 4, "timeout": "7d", "runtime": "12h"}
+    keep_busy(fleet, "plain", 6, **job)
+    keep_busy(fleet, "sly", waiting, vary, **job)
+    fleet.until("12d")
+
+    assert part_used(fleet, "sly") < 0.55
