@@ -114,11 +114,21 @@ def test_ranges_hold_eight_times_in_ten_where_timeouts_say_nothing():
     assert 0.74 < mean(score.in_range for score in scores) < 0.88
 
 
+def test_ranges_hold_in_a_growing_backlog_where_only_the_short_waits_have_ended():
+    draw, fleet = random.Random(1), Scenario(node(gpus=4))
+    for index in range(150):
+        runtime = round(ms("1h") * draw.lognormvariate(0, 1))
+        fleet.submit(f"j{index}", at=index * ms("5m"), gpu=draw.choice([1, 2]), timeout="1d", runtime=runtime)
+    fleet.run()
+    assert mean(score.in_range for score in fleet.state.history.scores) > 0.76
+
+
 def test_a_range_that_is_no_use_says_so():
-    def estimate(timeout):
+    def estimate(timeout, before=1):
         fleet = Scenario(node(gpus=1))
-        fleet.submit("running", gpu=1, timeout=timeout)
+        for index in range(before):
+            fleet.submit(f"j{index}", gpu=1, timeout=timeout)
         return outlook_of(fleet, fleet.submit("mine", gpu=1)).estimate
 
     assert (estimate("1h").too_wide, estimate("1h").high) == (False, ms("1h"))
-    assert estimate("7d").too_wide
+    assert estimate("7d", before=2).too_wide

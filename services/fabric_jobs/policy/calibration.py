@@ -1,47 +1,70 @@
 """Corrects the queue model by how its earlier answers fared, so that eight ranges in ten hold.
 
-A ridge regression takes out the model's bias. What it leaves among similar waits gives the range, and
-adaptive conformal prediction stretches each side by how often that side has missed.
+A ridge regression takes out the model's bias. What it leaves among similar waits gives the scale of a
+logistic error, and adaptive conformal prediction stretches each side by how often that side has missed.
 """
 
 import math
-from statistics import NormalDist
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fabric_jobs.state.history import FEATURES, PAD_MS, History
 
-_QUANTILES = (0.1, 0.5, 0.9)
 _RIDGE = 10
 _NEIGHBOURHOOD = 4
 """The squared distance between features at which an earlier wait counts for a third."""
-_FIRST_ERRORS = np.array([NormalDist(0, 2).inv_cdf((index + 0.5) / 10) for index in range(10)])
-"""Assumed where there are few similar waits to go by, as in a sudden burst of unknown jobs."""
-_FIRST_WEIGHTS = np.full(10, 0.5)
+_FIRST_SCALE, _FIRST_WAITS = 0.85, 2
+"""The error that is assumed where there is little to go by, and how many similar waits it counts as."""
+_DOUBT = 2
+"""How much wider a range grows with the regression's own uncertainty, far from what it has seen."""
+_ROUNDS = 3
+_TO_NINTH_DECILE, _MEAN_DEVIATION = math.log(9), math.log(4)
+"""Of a logistic distribution, in its scale."""
 _LONGEST_LOG = math.log(2**53)
 
 
+def _uncorrected(features: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Between the model's two waits, and later, since it knows of no job that has yet to arrive."""
+    return 0.3 + 0.4 * features[..., 0] + 0.6 * features[..., 1]
+
+
 class Calibration:
-    """Waits are the logarithms of padded milliseconds here. The first feature is the model's wait."""
+    """Waits are the logarithms of padded milliseconds here."""
 
     def __init__(self, history: History, now_ms: int) -> None:
-        samples = np.array(history.samples).reshape(-1, 1 + FEATURES)
-        features, errors = samples[:, 1:], samples[:, 0] - samples[:, 1]
-        self._centre = features.sum(axis=0) / max(1, len(features))
-        design = np.column_stack([np.ones(len(features)), features - self._centre])
-        self._bias = np.linalg.solve(design.T @ design + _RIDGE * np.eye(1 + FEATURES), design.T @ errors)
-        left = np.concatenate([_FIRST_ERRORS, errors - design @ self._bias])
-        self._order = np.argsort(left)
-        self._features, self._left = features, left[self._order]
+        ended = np.array(history.samples).reshape(-1, 2 + FEATURES)
+        rows = np.concatenate([ended, np.array(history.samples_so_far(now_ms)).reshape(-1, 2 + FEATURES)])
+        self._weights, self._features = weights, features = rows[:, 1], rows[:, 2:]
+        self._centre = weights @ features / weights.sum() if len(rows) else None
+        design = np.column_stack([np.ones(len(rows)), features - (self._centre if len(rows) else 0)])
+        weighted = design.T * weights
+        self._spread = np.linalg.inv(weighted @ design + _RIDGE * np.eye(1 + FEATURES))
+
+        # In a growing backlog only the short waits have ended. So one that goes on counts too, as what is
+        # to be expected of a wait that has lasted so long.
+        errors, going_on = rows[:, 0] - _uncorrected(features), slice(len(ended), None)
+        so_far, fitted = errors[going_on].copy(), np.zeros(len(rows))
+        for _ in range(_ROUNDS):
+            odds = np.exp((fitted[going_on] - so_far) / _FIRST_SCALE)
+            errors[going_on] = so_far + _FIRST_SCALE * np.log1p(odds) * (1 + 1 / odds)
+            self._bias = self._spread @ (weighted @ errors)
+            fitted = design @ self._bias
+        self._left = errors - fitted
+        # It tells of the error's scale only once it has outlasted its estimate.
+        self._telling = np.concatenate([np.ones(len(ended)), 1 / (1 + odds)])
         self._stretch = np.exp(history.stretch_at(now_ms))
 
     def waits_ms(self, features: tuple[float, ...]) -> list[int]:
         """The low, likely and high."""
-        likeness = np.exp(-np.square(self._features - features).sum(axis=1) / _NEIGHBOURHOOD)
-        weights = np.concatenate([_FIRST_WEIGHTS, likeness])[self._order].cumsum()
-        low, middle, high = self._left[np.searchsorted(weights, np.multiply(_QUANTILES, weights[-1]))]
-        # Far from what it has seen, the regression is not to be trusted.
-        bias = (self._bias[0] + self._bias[1:] @ (features - self._centre)) * likeness.sum() / weights[-1]
-        likely = features[0] + bias + middle
-        logs = likely + (low - middle) * self._stretch[0], likely, likely + (high - middle) * self._stretch[1]
+        own = np.array(features)
+        likeness = self._weights * np.exp(-np.square(self._features - own).sum(axis=1) / _NEIGHBOURHOOD)
+        middle = likeness @ self._left / (likeness.sum() + _FIRST_WAITS)
+        likeness *= self._telling
+        deviation = likeness @ abs(self._left - middle) / _MEAN_DEVIATION
+        scale = (deviation + _FIRST_WAITS * _FIRST_SCALE) / (likeness.sum() + _FIRST_WAITS)
+        design = np.array([1, *own - (own if self._centre is None else self._centre)])
+        reach = _TO_NINTH_DECILE * scale * math.sqrt(1 + _DOUBT * design @ self._spread @ design)
+        likely = _uncorrected(own) + design @ self._bias + middle
+        logs = likely - reach * self._stretch[0], likely, likely + reach * self._stretch[1]
         return [max(0, round(math.exp(min(each, _LONGEST_LOG))) - PAD_MS) for each in logs]

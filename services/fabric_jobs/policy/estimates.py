@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from collections.abc import Iterable
 from functools import cached_property
 from itertools import takewhile
 
@@ -13,10 +14,9 @@ from fabric_jobs.policy.context import SchedulingContext
 from fabric_jobs.policy.entitlements import Scope, Shortfall
 from fabric_jobs.policy.lanes import Lane, Ticket
 from fabric_jobs.policy.order import Key
-from fabric_jobs.policy.queue_model import Supply
+from fabric_jobs.policy.queue_model import Demand, Prospect, Supply, features_of
 from fabric_jobs.policy.windows import clear_of_windows_ms
-from fabric_jobs.state.history import log_wait
-from fabric_jobs.state.usage import amount_of, waiting_since_ms
+from fabric_jobs.state.usage import Holding, amount_of, waiting_since_ms
 from fabric_schemas.claim import WHOLE_GPU
 from fabric_schemas.events.policy import Estimated
 from fabric_schemas.reasons.admission import CPU, GPU, BudgetSpent, PoolsClosed, TeamRemoved
@@ -49,24 +49,17 @@ class Forecast:
         """None if no job's end would let it start."""
         context, now_ms, ahead = self._context, self._now_ms, self._lanes_ahead(ticket)
         shortfall = gates.shortfall(context, ticket, context.routes(ticket)[0])
-        if (for_room_ms := self._waits_for_room_ms(ticket, ahead)) is None:
+        if (prospect := self._prospect_of_room(ticket, ahead)) is None:
             return None
-        earliest_ms, (gathering_ms, serving_ms) = now_ms, for_room_ms
+        earliest_ms = now_ms
         if shortfall and isinstance(shortfall.reason, BudgetSpent):
             earliest_ms = shortfall.reason.renews_ms
         elif shortfall:
-            if (waits_ms := self._waits_for_quota_ms(ticket, ahead, shortfall)) is None:
+            if (of_quota := self._prospect_of_quota(ticket, ahead, shortfall)) is None:
                 return None
-            gathering_ms, serving_ms = max(gathering_ms, waits_ms[0]), max(serving_ms, waits_ms[1])
-        basis_ms, head = max(gathering_ms, serving_ms), (ticket.lane.tickets or [ticket])[0]
-        spans_ms = (
-            basis_ms,
-            gathering_ms,
-            context.order.expected_ms(ticket.lane),
-            now_ms - waiting_since_ms(head.job),
-        )
-        sizes = math.log1p(sum(ahead.values())), math.log(max(1, ticket.load_milli / WHOLE_GPU))
-        features = tuple(round(each, 2) for each in (*map(log_wait, spans_ms), *sizes))
+            prospect = max(prospect, of_quota)
+        expected_ms = context.order.expected_ms(ticket.lane)
+        features = features_of(prospect, expected_ms, ticket.load_milli / WHOLE_GPU)
         latest_ms = self._latest_ms(ticket, shortfall)
         starts_ms = [
             round(min(latest_ms, earliest_ms + each)) for each in self._calibration.waits_ms(features)
@@ -77,7 +70,7 @@ class Forecast:
             low_ms=low_ms,
             likely_ms=likely_ms,
             high_ms=high_ms,
-            basis_ms=round(earliest_ms - now_ms + basis_ms),
+            basis_ms=round(earliest_ms - now_ms + prospect.in_turn_ms),
             case=shortfall.reason.code if shortfall else "room",
             features=features if earliest_ms == now_ms and likely_ms == starts_ms[1] else (),
         )
@@ -114,36 +107,34 @@ class Forecast:
             self._pools[ticket.lane] = frozenset[str]().union(*suitable)
         return self._pools[ticket.lane]
 
-    def _waits_for_room_ms(self, ticket: Ticket, ahead: dict[Lane, int]) -> tuple[float, float] | None:
-        """Until its own room has been released, and until the jobs ahead have had theirs."""
+    def _prospect_of_room(self, ticket: Ticket, ahead: dict[Lane, int]) -> Prospect | None:
         pools, resource = self._pools_of(ticket), GPU if ticket.amounts[GPU] else CPU
         unlimited = {lane: count for lane, count in ahead.items() if not self._is_short_of_quota(lane)}
         if not unlimited and self._context.room(ticket, self._context.routes(ticket)[0]):
-            return 0, 0
+            return Prospect()
         if (pools, resource) not in self._supplies:
-            ledger = self._state.ledger
-            nodes = (node for node in ledger.nodes.values() if node.node.pool in pools)
-            jobs = dict.fromkeys(job for node in nodes for job in node.holders)
-            self._supplies[pools, resource] = Supply(
-                map(self._state.usage.holdings.__getitem__, jobs), resource, self._now_ms
-            )
+            self._supplies[pools, resource] = Supply(self._holdings_in(pools), resource, self._now_ms)
         supply, needed = self._supplies[pools, resource], ticket.amounts[resource]
         if supply.has_endless and not first_opening(self._state, ticket.job, pools, (), self._now_ms):
             return None
         lacking = max(needed - self._free_milli(ticket, pools), needed / ticket.job.spec.replicas)
-        return supply.gathering_ms(lacking), supply.serving_ms(self._work(unlimited, resource))
+        return self._prospect(supply, ticket, resource, lacking, unlimited)
 
-    def _waits_for_quota_ms(
-        self, ticket: Ticket, ahead: dict[Lane, int], lack: Shortfall
-    ) -> tuple[float, float] | None:
+    def _holdings_in(self, pools: frozenset[str]) -> Iterable[Holding]:
+        holdings = self._state.usage.holdings
+        if pools.issuperset(self._context.fleet.pools):
+            return holdings.values()
+        nodes = (node for node in self._state.ledger.nodes.values() if node.node.pool in pools)
+        return {job: holdings[job] for node in nodes for job in node.holders}.values()
+
+    def _prospect_of_quota(self, ticket: Ticket, ahead: dict[Lane, int], lack: Shortfall) -> Prospect | None:
         entitlements, team = self._context.entitlements, ticket.job.team
         if first_relief(entitlements, team, lack) is None:
             return None
         supply = Supply(
             entitlements.holdings_in(lack.scope, lack.resource, team), lack.resource, self._now_ms
         )
-        rivals = self._rivals(ahead, lack)
-        return supply.gathering_ms(lack.amount), supply.serving_ms(self._work(rivals, lack.resource))
+        return self._prospect(supply, ticket, lack.resource, lack.amount, self._rivals(ahead, lack))
 
     def _rivals(self, ahead: dict[Lane, int], lack: Shortfall) -> dict[Lane, int]:
         """Those that count against the same quota or budget."""
@@ -177,12 +168,16 @@ class Forecast:
             if width >= least
         )
 
-    def _work(self, ahead: dict[Lane, int], resource: str) -> list[tuple[float, float]]:
-        expected_ms = self._context.order.expected_ms
-        return [
-            (amount_of(lane.tickets[0].amounts, resource) * count, expected_ms(lane))
-            for lane, count in ahead.items()
-        ]
+    def _prospect(
+        self, supply: Supply, ticket: Ticket, resource: str, lacking: float, ahead: dict[Lane, int]
+    ) -> Prospect:
+        def demand(first: Ticket, jobs: int) -> Demand:
+            expected_ms = self._context.order.expected_ms(first.lane)
+            waited_ms = self._now_ms - waiting_since_ms(first.job)
+            return Demand(amount_of(first.amounts, resource), expected_ms, jobs, waited_ms)
+
+        others = [demand(lane.tickets[0], jobs) for lane, jobs in ahead.items()]
+        return supply.prospect(demand(ticket, 1), lacking, others)
 
     def _latest_ms(self, ticket: Ticket, shortfall: Shortfall | None) -> float:
         """What its reservation promises, or if no other job waits, the timeouts of all that runs."""

@@ -1,15 +1,46 @@
 """A fluid model of a queue: capacity comes free, the work ahead takes it, and then it is the job's turn."""
 
+import math
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fabric_jobs.state.usage import Holding, amount_of
+from fabric_schemas.units import MINUTE_MS
 
-_TIMES_MS = 500 * 2 ** (np.arange(78) / 3)
+_TIMES_MS = (500 * 2 ** (np.arange(78) / 3)).astype(np.float32)
 _STEPS_MS = np.diff(_TIMES_MS, prepend=0)
 _NEARLY_ALL, _MOST_OF_IT = 0.99, 0.7
+_ALIKE = 2
+"""Expected run times within this factor of each other."""
+
+
+class Demand(NamedTuple):
+    """Like jobs that wait."""
+
+    amount: float
+    """For each."""
+    expected_ms: float
+    jobs: int
+    waited_ms: float
+    """By the first."""
+
+
+class Prospect(NamedTuple):
+    """What the model sees ahead of a job."""
+
+    in_turn_ms: float = 0
+    """Its wait if every job ahead starts first."""
+    passing_ms: float = 0
+    """Its wait if it passes the larger ones, for which room takes longer to gather."""
+    passing_jobs: float = 0
+    """How many are then ahead."""
+    oldest_ms: float = 0
+    """How long the first of those that are no longer than it has waited."""
+    last_start_ms: float = 0
+    """Since a run began that is as large and about as long."""
 
 
 class Supply:
@@ -18,28 +49,41 @@ class Supply:
     def __init__(self, holdings: Iterable[Holding], resource: str, now_ms: int) -> None:
         held = list(holdings)
         rows = [
-            (amount_of(each.amounts, resource), each.likely_end_ms(now_ms), each.ends_ms)
+            (amount_of(each.amounts, resource), each.expected_ms, each.timeout_ms, each.ends_ms - now_ms)
             for each in held
             if not each.is_endless
         ]
         self.has_endless = len(rows) < len(held)
-        amounts, likely_ms, latest_ms = np.array(rows, float).reshape(-1, 3).T
+        self._amounts, self._expected_ms, timeout_ms, left_ms = np.array(rows, float).reshape(-1, 4).T
+        self._lasted_ms = timeout_ms - left_ms
+        likely_ms = np.minimum(left_ms, np.maximum(self._expected_ms, self._lasted_ms)).clip(0)
         # Half have ended by their likely end, a few last very much longer, and all end by their timeouts.
         times_ms = _TIMES_MS[:, None]
-        ended = np.where(
-            times_ms >= latest_ms - now_ms, 1, times_ms / (times_ms + np.maximum(likely_ms - now_ms, 0))
-        )
-        self._released = ended @ amounts
+        ended = times_ms / (times_ms + likely_ms.astype(np.float32) * (times_ms < left_ms))
+        self._released = ended @ self._amounts.astype(np.float32)
         self._free_time = np.cumsum(self._released * _STEPS_MS)
 
-    def gathering_ms(self, needed: float) -> float:
-        """Until this much has been released."""
-        return _first(self._released >= min(_MOST_OF_IT * needed, _NEARLY_ALL * self._released[-1]))
+    def prospect(self, job: Demand, lacking: float, ahead: list[Demand]) -> Prospect:
+        """`lacking` is what must be released for the job alone."""
+        gathering_ms = _first(self._released >= min(_MOST_OF_IT * lacking, _NEARLY_ALL * self._released[-1]))
+        amounts, expected_ms, jobs, waited_ms = np.array(ahead, float).reshape(-1, 4).T
+        taken = np.minimum(expected_ms, _TIMES_MS[:, None] / 2) * amounts
+        no_larger = amounts <= job.amount
+        like_it = (self._amounts >= job.amount) & (self._expected_ms * _ALIKE >= job.expected_ms)
+        return Prospect(
+            in_turn_ms=max(gathering_ms, _first(self._free_time >= taken @ jobs)),
+            passing_ms=max(gathering_ms, _first(self._free_time >= taken @ (jobs * no_larger))),
+            passing_jobs=jobs @ no_larger,
+            oldest_ms=waited_ms[no_larger & (expected_ms <= _ALIKE * job.expected_ms)].max(initial=0),
+            last_start_ms=self._lasted_ms[like_it].min(initial=self._lasted_ms.max(initial=0)),
+        )
 
-    def serving_ms(self, ahead: list[tuple[float, float]]) -> float:
-        """Until work has started, of which each part holds an amount for a time."""
-        amounts, spans_ms = np.array(ahead, float).reshape(-1, 2).T
-        return _first(self._free_time >= np.minimum(spans_ms, _TIMES_MS[:, None] / 2) @ amounts)
+
+def features_of(prospect: Prospect, expected_ms: float, gpus: float) -> tuple[float, ...]:
+    """Logarithms, of which the first two are the model's waits. A minute is added to each time."""
+    in_turn_ms, passing_ms, jobs, *spans_ms = prospect
+    times = (math.log(max(0, each) + MINUTE_MS) for each in (in_turn_ms, passing_ms, expected_ms, *spans_ms))
+    return tuple(round(each, 2) for each in (*times, math.log1p(jobs), math.log(max(1, gpus))))
 
 
 def _first(is_enough: NDArray[np.bool_]) -> float:

@@ -79,7 +79,7 @@ def _estimates(simulation: Simulation, arrived: Mapping[str, JobRow]) -> Iterato
     logged = simulation.state.history.open
     for job in jobs:
         if job.id in logged:
-            told = logged[job.id][0]
+            told = logged[job.id].told
             yield EstimateRow(arrived[job.id].name, told.low_ms, told.likely_ms, told.high_ms)
     if others := [job for job in jobs if not job.runs and job.id not in logged]:
         for job, _, asked in simulation.advisor.prospects(others, now_ms):

@@ -17,7 +17,7 @@ from fabric_jobs.state.effects import machines as machine_effects
 from fabric_jobs.state.effects import usage as usage_effects
 from fabric_jobs.state.fences import Fences
 from fabric_jobs.state.health import Health
-from fabric_jobs.state.history import Score
+from fabric_jobs.state.history import OpenEstimate, Score
 from fabric_jobs.state.machines import Demand, Machine, Setback
 from fabric_jobs.state.mix import kind_of
 from fabric_jobs.state.outcomes import Outcome
@@ -30,7 +30,7 @@ from fabric_schemas.claim import Claim
 from fabric_schemas.events.control import ConfigApplied
 from fabric_schemas.events.envelope import decode
 from fabric_schemas.events.nodes import NodeCordoned
-from fabric_schemas.events.policy import Estimated, Reserved
+from fabric_schemas.events.policy import Reserved
 from fabric_schemas.events.teams import UnadmittedUse
 from fabric_schemas.model import ServiceName
 from fabric_schemas.node import Node, OutsideUse
@@ -75,11 +75,11 @@ class _Queue:
 class _Policy:
     holdings: list[Holding]
     meters: dict[str, Meter]
-    open_estimates: dict[str, tuple[Estimated, int]]
+    open_estimates: dict[str, OpenEstimate]
     estimate_scores: list[Score]
     supply_asked_ms: dict[str, int]
     supply_waits_ms: list[int]
-    estimate_samples: list[float] = field(default_factory=list)
+    estimated_waits: list[float] = field(default_factory=list)
     estimate_stretch: tuple[float, float] = 0, 0
     submitter_meters: dict[str, dict[str, Meter]] = field(default_factory=dict)
     run_lengths: dict[str, Lengths] = field(default_factory=dict)
@@ -231,7 +231,7 @@ def _save_policy(state: Tables) -> _Policy:
         run_lengths=state.usage.run_times.by_kind,
         runs_timed=state.usage.run_times.running,
         open_estimates=history.open,
-        estimate_samples=history.samples.tolist(),
+        estimated_waits=history.samples.tolist(),
         estimate_stretch=history.stretch,
         estimate_scores=list(history.scores),
         supply_asked_ms=history.supply_asked_ms,
@@ -252,7 +252,7 @@ def _restore_policy(state: Tables, saved: _Policy) -> None:
     for holding in saved.holdings:
         usage.hold(holding)
     history.open = saved.open_estimates
-    history.samples.extend(saved.estimate_samples)
+    history.samples.extend(saved.estimated_waits)
     history.stretch = saved.estimate_stretch
     history.scores.extend(saved.estimate_scores)
     history.supply_asked_ms = saved.supply_asked_ms

@@ -6,7 +6,7 @@ from fabric_schemas.events.policy import Estimated
 
 
 def note_estimate(state: Tables, event: Estimated, entry: Entry) -> None:
-    state.history.open.setdefault(event.job, (event, entry.time_ms))
+    state.history.add_estimate(event, entry.time_ms)
 
 
 def time_supply(state: Tables, event: jobs.Admitted, entry: Entry) -> None:
@@ -19,7 +19,7 @@ def time_supply(state: Tables, event: jobs.Admitted, entry: Entry) -> None:
 
 def score_estimate(state: Tables, event: runs.Placed, entry: Entry) -> None:
     if told := state.history.open.pop(event.job, None):
-        state.history.add_start(*told, entry.time_ms)
+        state.history.add_start(told, entry.time_ms)
 
 
 def learn_length(state: Tables, event: runs.Exited, _: Entry) -> None:
