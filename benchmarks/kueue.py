@@ -2,13 +2,17 @@
 
 import asyncio
 import itertools
+import math
 import time
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from benchmarks import baseline
 from benchmarks.driver import IN_FLIGHT, driving
 from benchmarks.figures import scaled
+from benchmarks.meters import CpuMeter, processes
+from tests.support.releases import FIRST_RELEASE, THIS_RELEASE
 from tests.support.system import System
 
 GUARANTEED_CORES, MOST_CORES = 20, 120
@@ -29,6 +33,8 @@ class Workload(NamedTuple):
     teams_in_each: int
     streams: tuple[Stream, ...]
     times_as_fast: float
+    enough_a_second: float = math.inf
+    """Where the arrivals and the run times allow little more, this does too."""
 
 
 WORKLOADS = {
@@ -37,6 +43,7 @@ WORKLOADS = {
         6,
         (Stream("low", 1, 350, 0.1, 0.2), Stream("normal", 5, 100, 0.5, 0.5), Stream("high", 20, 50, 1.2, 1)),
         2.5,
+        15_000 / 80,
     ),
     "large": Workload(
         10,
@@ -53,18 +60,22 @@ WORKLOADS = {
 
 async def measure(folder, scale):
     for name, workload in WORKLOADS.items():
-        rates = await baseline.by_turns(folder / name, 1, partial(rate, workload, scale))
+        costs = {}
+        rates = await baseline.by_turns(folder / name, 1, partial(rate, workload, scale, costs))
         for figure in baseline.compared(f"Kueue's {name} workload", "jobs a second", *rates):
             yield figure
-        yield baseline.ratio(*rates, at_least=workload.times_as_fast)
+        enough = workload.enough_a_second / rates[1][0]
+        yield baseline.ratio(*rates, at_least=min(workload.times_as_fast, enough))
+        yield costs.pop(THIS_RELEASE)
+        yield replace(costs.popitem()[1], name=f"the same at commit {FIRST_RELEASE}")
 
 
-async def rate(workload, scale, folder, release):
+async def rate(workload, scale, costs, folder, release):
     config = operators_file(workload)
     jobs = arrivals(workload, config["teams"], scale)
     env = {"executor": {"FABRIC_BACKEND": "instant"}}
     async with driving(System(folder, config, env=env, release=release, users_by=release)) as driver:
-        began = time.monotonic()
+        began, meter = time.monotonic(), CpuMeter(processes(driver.system))
         for at_s, together in itertools.groupby(jobs, key=lambda pair: pair[0]):
             await asyncio.sleep(began + at_s - time.monotonic())
             while batch := [job for _, job in itertools.islice(together, IN_FLIGHT)]:
@@ -72,6 +83,7 @@ async def rate(workload, scale, folder, release):
         await driver.until(lambda: driver.outcomes.total() >= len(jobs))
         if set(driver.outcomes) != {"succeeded"}:
             raise RuntimeError(f"not every job succeeded: {driver.outcomes}")
+        costs[release] = meter.per(len(jobs), "job")
         return len(jobs) / (driver.last_end - began)
 
 
