@@ -1,7 +1,7 @@
 """What the queue makes of pods that it did not admit, and of work with no end."""
 
 from fabric_jobs.admission.rules import AdmissionRules
-from fabric_jobs.policy.advisor import Advisor
+from fabric_jobs.advice.advisor import Advisor
 from fabric_jobs.state import State
 from fabric_jobs.state.saved import restore_tables, save_tables
 from fabric_schemas.events.control import UpgradeFinished

@@ -3,7 +3,7 @@
 import random
 from statistics import mean
 
-from fabric_jobs.policy.description import describe
+from fabric_jobs.advice.description import describe
 from tests.support.builders import node, spec
 from tests.support.simulation import Scenario, ms
 

@@ -9,7 +9,7 @@ import pytest
 
 from fabric_jobs.admission import advising
 from fabric_jobs.admission.rules import AdmissionRules
-from fabric_jobs.policy.advisor import Advisor
+from fabric_jobs.advice.advisor import Advisor
 from fabric_schemas.advice import QueueAnswer, QueueQuestion, WhyAnswer, WhyQuestion
 from tests.support.builders import node
 from tests.support.simulation import Scenario

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fabric_jobs.policy.description import describe
+from fabric_jobs.advice.description import describe
 from fabric_schemas.events.runs import ActivityChanged
 from tests.support.builders import node
 from tests.support.simulation import Scenario, ms

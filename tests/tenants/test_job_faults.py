@@ -27,7 +27,7 @@ FAULTS = {
     "preflight": {"checking": "preflight.service:Preflight._examine"},
     "admission": {
         "admitting": "policy.cycle:AdmissionCycle._visit",
-        "explaining": "policy.advisor:Advisor.explain",
+        "explaining": "advice.advisor:Advisor.explain",
     },
     "placement": {"placing": "placement.rules:_run"},
     "provisioner": {"buying": "provisioner.choosing:Choice.need_of"},

@@ -9,8 +9,8 @@ from typing import TypeVar
 from pydantic_core import to_json
 
 from fabric_jobs.admission.extensions import objection_to
-from fabric_jobs.policy.advisor import Advisor
-from fabric_jobs.policy.description import describe
+from fabric_jobs.advice.advisor import Advisor
+from fabric_jobs.advice.description import describe
 from fabric_jobs.runtime import job_faults
 from fabric_jobs.runtime.service import Service
 from fabric_schemas.advice import (

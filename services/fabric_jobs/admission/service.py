@@ -5,7 +5,7 @@ import asyncio
 from fabric_jobs.admission.advising import Advising
 from fabric_jobs.admission.metrics import QueueMetrics
 from fabric_jobs.admission.rules import AdmissionRules
-from fabric_jobs.policy.advisor import Advisor
+from fabric_jobs.advice.advisor import Advisor
 from fabric_jobs.runtime.driver import drive
 from fabric_jobs.runtime.main import run_service
 from fabric_jobs.runtime.service import Service

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from zlib import crc32
 
+from fabric_jobs.advice.estimates import HOPELESS, Forecast
+from fabric_jobs.advice.explanation import Explainer
 from fabric_jobs.policy.context import SchedulingContext
-from fabric_jobs.policy.estimates import HOPELESS, Forecast
-from fabric_jobs.policy.explanation import Explainer
 from fabric_jobs.policy.lanes import Ticket
 from fabric_jobs.policy.queue import gives_up_ms
 from fabric_jobs.state.precedence import never_starts

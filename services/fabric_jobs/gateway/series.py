@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from fabric_jobs.advice.figures import team_figures
 from fabric_jobs.gateway.accounts import Account, Period
 from fabric_jobs.policy.entitlements import Entitlements
-from fabric_jobs.policy.figures import team_figures
 from fabric_jobs.state import State
 from fabric_jobs.state.fences import PROBE_TEAM
 from fabric_schemas.api.accounts import TeamSeries

@@ -1,1 +1,1 @@
-"""The queue policy: order, entitlements, reservations, preemption and estimates. It does no I/O."""
+"""The queue policy: gates, an order and a choice of victims. It does no I/O."""

@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import cast
 
 from fabric_jobs.admission.rules import AdmissionRules
+from fabric_jobs.advice.advisor import Advisor
 from fabric_jobs.capacity.node_state import NodeState
 from fabric_jobs.capacity.tally import fits_when_idle
 from fabric_jobs.placement.rules import PlacementRules
-from fabric_jobs.policy.advisor import Advisor
 from fabric_jobs.policy.permissions import IdleFleet, closed_pools, never_allowed
 from fabric_jobs.provisioner.clouds.simulated import SimulatedCloud
 from fabric_jobs.provisioner.rules import ProvisionerRules

@@ -2,9 +2,9 @@
 
 from fastapi import APIRouter
 
+from fabric_jobs.advice.figures import estimate_record, team_figures
 from fabric_jobs.gateway.deps import Anyone, Live
 from fabric_jobs.policy.entitlements import Entitlements
-from fabric_jobs.policy.figures import estimate_record, team_figures
 from fabric_schemas.api.policy import PolicyView
 
 router = APIRouter(prefix="/v1", tags=["fleet"])

@@ -6,16 +6,16 @@ from collections.abc import Iterable
 from functools import cached_property
 from itertools import takewhile
 
+from fabric_jobs.advice.calibration import Calibration
+from fabric_jobs.advice.queue_model import Demand, Prospect, Supply, features_of
+from fabric_jobs.advice.windows import clear_of_windows_ms
 from fabric_jobs.capacity.topology import is_spread
 from fabric_jobs.policy import gates
 from fabric_jobs.policy.backfill import first_opening, first_relief
-from fabric_jobs.policy.calibration import Calibration
 from fabric_jobs.policy.context import SchedulingContext
 from fabric_jobs.policy.entitlements import Scope, Shortfall
 from fabric_jobs.policy.lanes import Lane, Ticket
 from fabric_jobs.policy.order import Key
-from fabric_jobs.policy.queue_model import Demand, Prospect, Supply, features_of
-from fabric_jobs.policy.windows import clear_of_windows_ms
 from fabric_jobs.state.usage import Holding, amount_of, waiting_since_ms
 from fabric_schemas.claim import WHOLE_GPU
 from fabric_schemas.events.policy import Estimated

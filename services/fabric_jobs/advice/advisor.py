@@ -6,14 +6,14 @@ from contextlib import contextmanager
 from itertools import islice
 from statistics import quantiles
 
+from fabric_jobs.advice.estimates import HOPELESS, Forecast
+from fabric_jobs.advice.explanation import Explainer
+from fabric_jobs.advice.remedies import sooner, what_frees
 from fabric_jobs.policy import gates
 from fabric_jobs.policy.context import Indexes, SchedulingContext
-from fabric_jobs.policy.estimates import HOPELESS, Forecast
-from fabric_jobs.policy.explanation import Explainer
 from fabric_jobs.policy.growth import hold_orders, supplier
 from fabric_jobs.policy.lanes import Ticket
 from fabric_jobs.policy.queue import WAITING
-from fabric_jobs.policy.remedies import sooner, what_frees
 from fabric_schemas.advice import HELD
 from fabric_schemas.api.jobs import Outlook, StartEstimate
 from fabric_schemas.reasons import Reason

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from fabric_jobs.advice.figures import estimate_record, team_figures
 from fabric_jobs.policy.context import SchedulingContext
-from fabric_jobs.policy.figures import estimate_record, team_figures
 from fabric_jobs.policy.order import ORDERS
 from fabric_jobs.state.usage import PREDICTED_BACKFILL, amount_of
 from fabric_schemas.api.policy import Overpromise, PolicyView, Rule

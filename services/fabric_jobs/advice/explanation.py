@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Hashable
 from functools import cached_property
 
+from fabric_jobs.advice.windows import window_in_the_way
 from fabric_jobs.capacity.node_state import RESERVED
 from fabric_jobs.capacity.tally import fits_when_idle, why_no_room
 from fabric_jobs.policy import gates
@@ -11,7 +12,6 @@ from fabric_jobs.policy.context import SchedulingContext
 from fabric_jobs.policy.growth import supplier
 from fabric_jobs.policy.lanes import Size, Ticket
 from fabric_jobs.policy.preemption import Preemptor, could_preempt
-from fabric_jobs.policy.windows import window_in_the_way
 from fabric_jobs.state.access import asking_as
 from fabric_schemas.failures import failed_on
 from fabric_schemas.reasons import Reason
