@@ -72,22 +72,6 @@ def _room_around(
     return room or _room(terms, spec, everyone, levels)
 
 
-def room_among(nodes: Iterable[NodeState], spec: JobSpec, levels: Sequence[Level]) -> tuple[Slot, ...] | None:
-    """The same search over any nodes, in the order given: copies, say, or machines that could be bought.
-
-    Tenancies are left to the caller, who knows what time it is asking about. Of unlike replicas it seats
-    only the main part.
-    """
-    terms = terms_of(spec.claim)
-    eligible = (
-        node
-        for node in nodes
-        if (not spec.pools or node.node.pool in spec.pools)
-        and is_eligible(spec.claim, terms[node.shape], node)
-    )
-    return _room(terms, spec, eligible, levels)
-
-
 def _candidates(
     ledger: Ledger, terms: TermsByShape, pools: Collection[str], barred: Container[str]
 ) -> Iterator[NodeState]:
@@ -115,7 +99,7 @@ class ReplicaCounter:
     def __init__(self, terms: TermsByShape, most: int) -> None:
         self._terms, self._most = terms, most
         self._counts: dict[Hashable, int] = {}
-        self._slots: dict[Hashable, list[Slot]] = {}
+        self._copies: dict[Hashable, list[_Copies]] = {}
 
     def count(self, node: NodeState) -> int:
         if (count := self._counts.get(signature := node.signature)) is None:
@@ -125,28 +109,45 @@ class ReplicaCounter:
         return count
 
     def slots(self, node: NodeState, count: int) -> list[Slot]:
-        if (slots := self._slots.get(like := (node.signature, count))) is None:
-            found = slots_on(self._terms.claim, self._terms[node.shape], node)
-            return self._slots.setdefault(like, list(islice(found, count)))
-        return [_moved(slot, node.name) for slot in slots]
+        if (copies := self._copies.get(like := (node.signature, count))) is None:
+            found = list(islice(slots_on(self._terms.claim, self._terms[node.shape], node), count))
+            self._copies[like] = [_copies_of(slot.model_copy(update={"node": ""})) for slot in found]
+            return found
+        return [each[node.name] for each in copies]
 
 
-@lru_cache(maxsize=4096)
-def _moved(slot: Slot, node: str) -> Slot:
-    return slot.model_copy(update={"node": node})
+class _Copies(dict[str, Slot]):
+    """Of one slot, by node. A copy is dear, and equal reservations compare at once if they share theirs."""
+
+    def __init__(self, slot: Slot) -> None:
+        self._slot = slot
+
+    def __missing__(self, node: str) -> Slot:
+        return self.setdefault(node, self._slot.model_copy(update={"node": node}))
+
+
+@lru_cache(maxsize=64)
+def _copies_of(slot: Slot) -> _Copies:
+    return _Copies(slot)
 
 
 def _room(
     terms: TermsByShape, spec: JobSpec, nodes: Iterable[NodeState], levels: Sequence[Level]
 ) -> tuple[Slot, ...] | None:
-    claim, replicas = spec.claim, spec.replicas
-    if replicas == 1:
+    if spec.replicas == 1:
         for node in nodes:
-            for slot in slots_on(claim, terms[node.shape], node):
+            for slot in slots_on(spec.claim, terms[node.shape], node):
                 return (slot,)
         return None
     counter = ReplicaCounter(terms, topology.most_per_node(spec))
-    offers = ((node, count) for node in nodes if (count := counter.count(node)))
+    return room_in(((node, count) for node in nodes if (count := counter.count(node))), counter, spec, levels)
+
+
+def room_in(
+    offers: Iterable[Offer], counter: ReplicaCounter, spec: JobSpec, levels: Sequence[Level]
+) -> tuple[Slot, ...] | None:
+    """Among eligible nodes that have been counted, in the order given. Of roles it seats the main part."""
+    replicas = spec.replicas
     if spec.topology and (spec.topology.within or spec.topology.prefer):
         taken = topology.tightest(list(offers), replicas, spec.topology.within, levels)
     else:

@@ -1,19 +1,19 @@
 """Reservations: when a blocked job's room will be free at the latest, and who may use it until then."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice, repeat
-from operator import attrgetter, contains
+from itertools import chain, groupby, islice, repeat
+from operator import attrgetter, contains, itemgetter
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from fabric_jobs.capacity.fit import is_eligible, replicas_that_fit, slots_on
 from fabric_jobs.capacity.node_state import NodeState
-from fabric_jobs.capacity.search import ReplicaCounter, room_among
-from fabric_jobs.capacity.terms import terms_of
-from fabric_jobs.capacity.topology import Domain, domain_of, most_per_node
+from fabric_jobs.capacity.search import ReplicaCounter, room_in
+from fabric_jobs.capacity.terms import TermsByShape, terms_of
+from fabric_jobs.capacity.topology import Domain, Offer, domain_of, most_per_node
 from fabric_jobs.policy.entitlements import Entitlements, Shortfall
 from fabric_jobs.state import State
 from fabric_jobs.state.usage import Holding, amount_of, waiting_since_ms
@@ -98,7 +98,8 @@ class Calendar:
         node, theirs = state.ledger.nodes[name], state.jobs[booking.job].spec.claim
         if claim.gpu_milli + theirs.gpu_milli * replicas > len(node.free_gpu_milli) * WHOLE_GPU:
             return True
-        then = node_without(state, node, lambda each: each.ends_ms <= booking.start_ms).copy()
+        ended = {job for job in node.holders if state.usage.holdings[job].ends_ms <= booking.start_ms}
+        then = node_without(state, node, ended).copy()
         terms = terms_of(claim)[node.shape]
         taken = list(islice(slots_on(claim, terms, node), most_per_node(spec))) if not terms.unmet else []
         for slot in taken:
@@ -118,14 +119,13 @@ class _Closed:
 _idle_twins: WeakKeyDictionary[NodeState, NodeState] = WeakKeyDictionary()
 
 
-def node_without(state: State, node: NodeState, has_ended: Callable[[Holding], bool]) -> NodeState:
+def node_without(state: State, node: NodeState, ended: set[str]) -> NodeState:
     """It may be shared: copy it to change it."""
-    ended = [job for job in node.holders if has_ended(state.usage.holdings[job])]
-    is_idle = len(ended) == len(node.holders)
+    is_idle = ended.issuperset(node.holders)
     if is_idle and (known := _idle_twins.get(node)):
         return known
     then = node.copy()
-    for job in ended:
+    for job in ended.intersection(node.holders):
         for slot in node.holders[job]:
             then.take(state.ledger.holdings[job][0], slot, -1)
     if is_idle:
@@ -140,9 +140,9 @@ def first_opening(
     ledger, spec = state.ledger, job.spec
     claim, terms = spec.claim, terms_of(spec.claim)
     within = spec.topology.within if spec.topology else None
-    domains: dict[Domain | None, dict[str, NodeState]] = {}
-    counter, counts = ReplicaCounter(terms, most_per_node(spec)), dict[str, int]()
-    totals: Counter[Domain | None] = Counter()
+    domains: dict[Domain | None, dict[str, Offer]] = defaultdict(dict)
+    totals: dict[Domain | None, int] = defaultdict(int)
+    counter, replicas = ReplicaCounter(terms, most_per_node(spec)), spec.replicas
 
     def room_with(node: NodeState, at_ms: int) -> tuple[Slot, ...] | None:
         if (
@@ -154,15 +154,12 @@ def first_opening(
         if node.refusal(spec, job.id, at_ms):
             return None
         domain = domain_of(node, within, ledger.levels) if within else None
-        count = counter.count(node)
-        totals[domain] += count - counts.get(node.name, 0)
-        counts[node.name] = count
-        domains.setdefault(domain, {})[node.name] = node
-        return (
-            room_among(domains[domain].values(), spec, ledger.levels)
-            if totals[domain] >= spec.replicas
-            else None
-        )
+        offers, count = domains[domain], counter.count(node)
+        totals[domain] += count - (offers[node.name][1] if node.name in offers else 0)
+        offers[node.name] = node, count
+        if totals[domain] < replicas:
+            return None
+        return room_in((each for each in offers.values() if each[1]), counter, spec, ledger.levels)
 
     free_now = (
         name
@@ -179,13 +176,12 @@ def first_opening(
         """A run that came in on a guess is taken at its word, so that its node stays in the reservation."""
         return holding.likely_end_ms(now_ms) if holding.predicted else holding.ends_ms
 
-    def ends_by(time_ms: int, holding: Holding) -> bool:
-        return planned_end_ms(holding) <= time_ms
-
-    for end_ms, node in _as_they_free(state, planned_end_ms, lambda node: terms[node.shape].least_milli):
-        has_ended = partial(ends_by, end_ms)
-        if slots := room_with(node_without(state, node, has_ended), end_ms):
-            last = max(filter(has_ended, _holdings_on(state, slots)), key=_END, default=None)
+    ended: set[str] = set()
+    for end_ms, node in _as_they_free(state, planned_end_ms, terms, ended):
+        if slots := room_with(node_without(state, node, ended), end_ms):
+            last = max(
+                (each for each in _holdings_on(state, slots) if each.job in ended), key=_END, default=None
+            )
             return (
                 Opening(slots, max(now_ms, last.ends_ms), last.job) if last else Opening(slots, end_ms, None)
             )
@@ -193,23 +189,28 @@ def first_opening(
 
 
 def _holdings_on(state: State, slots: Iterable[Slot]) -> Iterator[Holding]:
-    return (state.usage.holdings[job] for slot in slots for job in state.ledger.holders_of(slot.node))
+    jobs = set[str]().union(*(state.ledger.holders_of(slot.node) for slot in slots))
+    return map(state.usage.holdings.__getitem__, jobs)
 
 
 def _as_they_free(
-    state: State, end_ms_of: Callable[[Holding], int], least_milli: Callable[[NodeState], int]
+    state: State, end_ms_of: Callable[[Holding], int], terms: TermsByShape, ended: set[str]
 ) -> Iterator[tuple[int, NodeState]]:
-    """The end of each holding in turn, with each of its nodes that has enough GPU from then on."""
+    """The end of each holding in turn, with each of its nodes that has enough GPU from then on.
+
+    It keeps in `ended` the jobs that have ended by that time.
+    """
     nodes, rooms = state.ledger.nodes, state.ledger.holdings
     lacking: dict[str, int] = {}
     ending = ((job, each) for job, each in state.usage.holdings.items() if not each.is_endless)
-    for end_ms, job in sorted((end_ms_of(each), job) for job, each in ending):
-        for slot in rooms[job][1]:
+    for end_ms, together in groupby(sorted((end_ms_of(each), job) for job, each in ending), itemgetter(0)):
+        ended.update(jobs := [job for _, job in together])
+        for slot in chain.from_iterable(rooms[job][1] for job in jobs):
             name = slot.node
             if name not in lacking:
                 if name not in nodes:
                     continue
-                lacking[name] = least_milli(nodes[name]) - sum(nodes[name].free_gpu_milli)
+                lacking[name] = terms[nodes[name].shape].least_milli - sum(nodes[name].free_gpu_milli)
             lacking[name] -= len(slot.devices) * slot.device_milli
             if lacking[name] <= 0:
                 yield end_ms, nodes[name]
