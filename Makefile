@@ -34,14 +34,16 @@ lint: .venv/installed-dev  ## Format, lint, types, import boundaries, and stale 
 	$(BIN)/lint-imports
 	$(BIN)/python -m fabric_schemas.export --check
 	$(BIN)/python scripts/draw_lifecycle.py --check
+	$(BIN)/python scripts/write_reasons.py --check
 
 format: .venv/installed-dev  ## Fix what ruff can fix
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 
-schemas: .venv/installed-dev  ## Write the JSON Schema and AsyncAPI files and the lifecycle's diagram again
+schemas: .venv/installed-dev  ## Write the JSON Schema and AsyncAPI files and the generated pages again
 	$(BIN)/python -m fabric_schemas.export
 	$(BIN)/python scripts/draw_lifecycle.py
+	$(BIN)/python scripts/write_reasons.py
 
 tools: .venv/installed-dev  ## Install the servers that the tests run
 	$(BIN)/python scripts/install_tools.py

@@ -41,7 +41,9 @@ groups:
         expr: |
           max by (layer, reason) (fabric_oldest_wait_seconds{reason=~"nodes_unavailable|check_unavailable|cluster_unreachable|publication_failing|provider_refused|machines_failing|purchases_stopped|pools_closed|team_removed|internal_error|awaiting_host"}) > 900
         labels: {severity: warning}
-        annotations: {summary: "Jobs have waited over 15 minutes for {{ $labels.reason }}."}
+        annotations:
+          summary: "Jobs have waited over 15 minutes for {{ $labels.reason }}."
+          description: "`fabctl explain {{ $labels.reason }}` says what to do, as does docs/reasons.md."
       - alert: FabricGpusStranded
         expr: |
           sum by (pool) (fabric_gpus{state="stranded"}) / sum by (pool) (fabric_gpus) > 0.2

@@ -16,6 +16,7 @@ from fabric_jobs.cli.commands import (
     doctor,
     download,
     enter,
+    explain,
     fleet,
     follow,
     gc,
@@ -36,7 +37,8 @@ from fabric_jobs.cli.commands import (
     web,
     webhooks,
 )
-from fabric_jobs.cli.exits import CommandError, ExitCode, explain
+from fabric_jobs.cli.exits import CommandError, ExitCode
+from fabric_jobs.cli.exits import explain as explain_failure
 
 EPILOG = (
     "Commands find a local Fabric through FABRIC_STATE, or a remote one through FABRIC_URL and FABRIC_TOKEN."
@@ -51,6 +53,7 @@ _COMMANDS = (
     convert.register,
     doctor.register,
     download.register,
+    explain.register,
     enter.register,
     fleet.register,
     follow.register,
@@ -89,6 +92,7 @@ _SECTIONS = {
     ),
     "Ask about jobs": (
         "why",
+        "explain",
         "status",
         "list",
         "logs",
@@ -158,7 +162,7 @@ def main(arguments: list[str] | None = None) -> None:
     except Exception as error:
         if os.environ.get("FABRIC_DEBUG"):
             raise
-        failure = error if isinstance(error, CommandError) else explain(error)
+        failure = error if isinstance(error, CommandError) else explain_failure(error)
         from fabric_jobs.cli.output import printable
 
         print(f"error: {printable(str(failure))}", file=sys.stderr)

@@ -97,7 +97,7 @@ def why(
 ) -> None:
     """Say what a job waits for, what would end the wait, and when it will start."""
     from fabric_jobs.cli import sweeps
-    from fabric_jobs.cli.output import print_json, say
+    from fabric_jobs.cli.output import note, print_json, say
     from fabric_jobs.cli.wording import why_lines
     from fabric_jobs.client import Client
     from fabric_schemas.api.jobs import SweepView
@@ -113,6 +113,8 @@ def why(
         return
     for line in why_lines(answer, _now_ms() if at else None):
         say(line)
+    if answer.reason:
+        note(f"More: `fabctl explain {answer.reason.code}`.")
 
 
 def timeline(job: JobId, as_json: AsJson = False) -> None:
