@@ -24,12 +24,12 @@ from fabric_schemas.manifest import Manifest
 from fabric_schemas.model import ServiceName
 from fabric_schemas.reasons import REASONS, Reason
 from fabric_schemas.records import Phase
+from fabric_schemas.requests import ACTION_TYPES, SUBMISSION_TYPE
 
 Json = dict[str, Any]
 
 _DIALECT = "https://json-schema.org/draft/2020-12/schema"
 _COMPONENTS = "#/components/schemas/{model}"
-_REQUESTED = "fabric.job.requested.v1"
 _TEXT = {"type": "string"}
 
 
@@ -147,11 +147,20 @@ def _asyncapi() -> Json:
     of_fleet = [name for name in messages if name not in of_jobs]
     for name, event in sorted(EVENTS.items()):
         messages[f"fact.{name}"] = messages[name] | {"payload": _fact(name, references[event])}
-    messages[_REQUESTED] = {
-        "name": _REQUESTED,
+    messages[SUBMISSION_TYPE] = {
+        "name": SUBMISSION_TYPE,
         "summary": "Asks for a job. Its `source` and `id` make a resend harmless.",
-        "payload": _cloudevent(_REQUESTED, references[JobFile]),
+        "payload": _cloudevent(SUBMISSION_TYPE, references[JobFile]),
     }
+    for name, action in ACTION_TYPES.items():
+        payload = _cloudevent(
+            name, {"type": "object"}, subject={**_TEXT, "description": "A job's or a sweep's id."}
+        )
+        messages[name] = {
+            "name": name,
+            "summary": f"Asks for what the HTTP API's `/jobs/{{job}}/{action}` does.",
+            "payload": payload | {"required": ["specversion", "id", "source", "type", "subject"]},
+        }
     for name, model in (("accepted", Submission), ("refused", ProblemDetails)):
         messages[name] = {"contentType": "application/json", "payload": references[model]}
     team, job = {"description": "The team's name."}, {"description": "The job's id."}
@@ -168,7 +177,7 @@ def _asyncapi() -> Json:
         },
         "defaultContentType": CONTENT_TYPE,
         "channels": {
-            "requests": _channel("fabric.requests.{team}", [_REQUESTED], team=team),
+            "requests": _channel("fabric.requests.{team}", [SUBMISSION_TYPE, *ACTION_TYPES], team=team),
             "replies": _channel(None, ["accepted", "refused"]),
             "jobEvents": _channel(
                 "fabric.events.{team}.{job}.{service}", of_jobs, team=team, job=job, service=service

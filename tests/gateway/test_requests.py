@@ -98,3 +98,42 @@ async def test_a_bad_publish_is_set_aside_with_its_reason(bus):
         return base64.b64decode(found["base64"]) == payload and found
 
     assert "timeout" in (await eventually(kept))["reason"]
+
+
+def action(name, job, data=None, **attributes):
+    event = json.loads(cloudevent(type=f"fabric.job.{name}.requested.v1", subject=job, **attributes))
+    return json.dumps(event | {"data": data}).encode()
+
+
+async def test_o5_each_action_on_a_job_can_be_sent_by_its_own_team_alone(system, bus):
+    first = (await ask(bus, cloudevent({"command": "sleep 600"})))["id"]
+    job = (await ask(bus, cloudevent({"command": "true", "after": first})))["id"]
+    system.until(job, "queued")
+
+    assert (await ask(bus, action("cancel", job), team="speech"))["status"] == 403
+    assert (await ask(bus, action("hold", job[:8])))["code"] == "held"
+    assert (await ask(bus, action("release", job)))["code"] != "held"
+    assert (await ask(bus, action("priority", job, {"priority": "low"})))["priority"] == "low"
+    assert (await ask(bus, action("update", job, {"timeout": "7m"})))["job"]["spec"]["timeout_ms"] == 420_000
+    again = [await ask(bus, action("rerun", job, {"name": "anew"}, id="once")) for _ in range(2)]
+    assert [(each["id"], each["created"]) for each in again] == [
+        (again[0]["id"], True),
+        (again[0]["id"], False),
+    ]
+    assert system.client.job(again[0]["id"]).name == "anew"
+    assert (await ask(bus, action("cancel", job)))["phase"] == "cancelled"
+    assert (await ask(bus, action("repair", job)))["jobs"] == [f"{job}-r2"]
+
+    sweep = await ask(bus, cloudevent({"command": "true", "after": first, "sweep": {"x": [1, 2]}}))
+    assert sorted((await ask(bus, action("cancel", sweep["id"])))["changed"]) == sweep["jobs"]
+
+
+async def test_o5_a_request_that_was_told_its_fault_is_not_set_aside(bus):
+    async def set_aside():
+        return (await bus.jetstream().stream_info(subjects.SET_ASIDE_STREAM)).state.last_seq
+
+    before = await set_aside()
+    assert "needs `subject`" in (await ask(bus, action("cancel", "")))["detail"]
+    assert (await ask(bus, cloudevent({"comand": "true"})))["status"] == 422
+    await ask(bus, cloudevent())
+    assert await set_aside() == before

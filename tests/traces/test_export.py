@@ -88,7 +88,7 @@ def test_otlp_carries_true_lengths_errors_and_links(collector):
     )
     assert queued.parent_span_id.hex() == tracing.span_id("winner") == sent["job"][1].span_id.hex()
     errors = {name for name, (_, span) in sent.items() if span.status.code == Status.STATUS_CODE_ERROR}
-    assert errors == {"compute held", "failed"}
+    assert errors == {"run failed", "failed"}
     assert attributes(sent["compute held"][1])["fabric.exit_code"] == 3
     lost, won = sent["preempted"][1], sent["preempts"][1]
     assert lost.trace_id.hex() == tracing.trace_id("victim", None)

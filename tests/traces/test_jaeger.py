@@ -22,7 +22,7 @@ CONFIG = {
     "teams": {"vision": {"limit": {"gpu": 1}}, "speech": {}},
     "policy": {"min_run": 0, "grace": "1s"},
 }
-RUNS_TWICE = ["sh", "-c", '[ "$FABRIC_RUN" = 2 ] || exec sleep 600']
+RUNS_TWICE = ["sh", "-c", 'echo $TRACEPARENT; [ "$FABRIC_RUN" = 2 ] || exec sleep 600']
 
 
 def job(team, command, **fields):
@@ -129,6 +129,17 @@ def test_a_preemption_links_both_traces_and_a_failure_is_an_error(story):
     assert named(story, theirs, "preempts").tags["fabric.other_trace"] == CALLER_TRACE
     assert wait_until(lambda: named(story, theirs, "failed: exit_code"), "the failure").tags["error"] is True
     assert not any("error" in span.tags for span in spans(story, CALLER_TRACE))
+
+
+def test_o2_an_applications_failure_is_an_error_of_the_executor_alone(story):
+    theirs = story.winner.trace_id
+    wait_until(lambda: named(story, theirs, "run failed") and named(story, theirs, "compute held"), "the run")
+    assert {span.service for span in spans(story, theirs) if "error" in span.tags} == {"fabric-executor"}
+
+
+def test_a_run_is_told_its_trace(story):
+    root = named(story, CALLER_TRACE, "job")
+    assert "".join(story.system.client.logs(story.hero)) == f"00-{CALLER_TRACE}-{root.id}-01\n"
 
 
 def test_a_job_is_found_by_id_team_and_reason(story):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from fabric_jobs.executor.backend import Assignment
 from fabric_jobs.executor.process.termination import WIND_DOWN
 from fabric_jobs.executor.process.watchdog import HEARTBEAT_FILE, HEARTBEAT_SECONDS
+from fabric_schemas import tracing
 from fabric_schemas.claim import WHOLE_GPU, Claim, Slot
 from fabric_schemas.files.job import param_text, param_variable
 from fabric_schemas.mig import profiles_of
@@ -41,6 +42,7 @@ def run_environment(
     workers, to_expand = max(1, len(slot.devices)), expanded_environment(spec)
     variables = {
         "PYTHONUNBUFFERED": "1",
+        "TRACEPARENT": tracing.traceparent(assignment.job.id, assignment.job.caller_traceparent),
         # Libraries size their thread pools by the machine, of which a worker may have only a little.
         "OMP_NUM_THREADS": str(max(1, math.ceil(claim.cpu_milli / 1000) // workers)),
         **_for_torchrun(assignment, replica, workers, rendezvous),

@@ -3,10 +3,11 @@
 import asyncio
 import contextlib
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Coroutine
 from functools import lru_cache
 from itertools import count, islice
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from nats import errors
 from nats.aio.msg import Msg
@@ -16,6 +17,7 @@ from pydantic_core import to_json
 from fabric_jobs.gateway.core import Gateway
 from fabric_jobs.gateway.earlier_jobs import names_earlier_jobs
 from fabric_jobs.gateway.errors import Refusal, as_refusal
+from fabric_jobs.gateway.requested_actions import perform
 from fabric_jobs.gateway.submitting import Draft, draft, new_id
 from fabric_jobs.runtime.bus import EventTooLarge, LogFull
 from fabric_schemas import subjects
@@ -26,8 +28,7 @@ from fabric_schemas.files.errors import printable
 from fabric_schemas.files.fields import TEAM_NAME
 from fabric_schemas.files.job import JobFile
 from fabric_schemas.files.pipeline import Pipeline, validate_request
-
-REQUEST_TYPE = "fabric.job.requested.v1"
+from fabric_schemas.requests import ACTION_TYPES, SUBMISSION_TYPE
 
 _BATCH = 500
 _READ_IN_A_ROW = 32
@@ -68,6 +69,7 @@ class _Intake:
         self._gateway = gateway
         self._ready: asyncio.Queue[_Request] = asyncio.Queue(_BATCH)
         self._slow: set[asyncio.Task[None]] = set()
+        self._in_order: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
         self._newest = 0
         self._received = count(1)
 
@@ -75,18 +77,25 @@ class _Intake:
         if next(self._received) % _READ_IN_A_ROW == 0:
             await asyncio.sleep(0)
         try:
-            event, job = _read(message)
+            team, event = _team(message), _cloudevent(message)
+            # NATS vouches for the subject, and for nothing in the payload.
+            job = None if event["type"] in ACTION_TYPES else validate_request(event["data"] | {"team": team})
         except Exception as error:
             await self._refuse(message, error)
             return
         key, view = f"{event['source']}\0{event['id']}", self._gateway.view
-        if not (names_earlier_jobs(job) or view.needs_store(new_id(str(job.team), key))):
+        if job is None:
+            await self._aside(self._act(message, event, team, key))
+        elif names_earlier_jobs(job) or view.needs_store(new_id(team, key)):
+            await self._aside(self._enqueue(message, event, job, key))
+        else:
             await self._enqueue(message, event, job, key)
-            return
-        # Ids are looked up in the store, which must hold up no other request.
+
+    async def _aside(self, work: Coroutine[None, None, None]) -> None:
+        """Ids are looked up in the store, which must hold up no other request."""
         if len(self._slow) >= _SLOW_AT_ONCE:
             await asyncio.wait(self._slow, return_when=asyncio.FIRST_COMPLETED)
-        task = asyncio.create_task(self._enqueue(message, event, job, key))
+        task = asyncio.create_task(work)
         self._slow.add(task)
         task.add_done_callback(self._slow.discard)
 
@@ -105,6 +114,17 @@ class _Intake:
             await asyncio.gather(*(self._write(requests, known) for requests in by_actor.values()))
             for _ in batch:
                 self._ready.task_done()
+
+    async def _act(self, message: Msg, event: dict[str, Any], team: str, key: str) -> None:
+        action, caller = ACTION_TYPES[event["type"]], _caller(printable(event["source"], 200), team)
+        try:
+            # A release must not overtake the hold before it.
+            async with self._in_order.setdefault((team, event["subject"]), asyncio.Lock()):
+                answer = await perform(self._gateway, action, event["subject"], event["data"], caller, key)
+        except Exception as error:
+            await self._refuse(message, error)
+        else:
+            await self._reply(message, answer)
 
     async def _enqueue(self, message: Msg, event: dict[str, Any], job: JobFile | Pipeline, key: str) -> None:
         caller = _caller(printable(event["source"], 200), str(job.team))
@@ -143,16 +163,19 @@ class _Intake:
     async def _refuse(self, message: Msg, error: Exception) -> None:
         details = as_refusal(error).details
         await self._reply(message, details, {"Content-Type": MEDIA_TYPE})
-        # A sender who asked can try again after a passing refusal. All else would be lost without a trace.
-        if not (message.reply and details.status in (429, 503, 507)):
+        if not _can_be_answered(message):  # then it would be lost without a trace
             reason = " ".join([details.detail, *map(str, details.problems)])
             await self._gateway.service.set_aside(message.data, message.subject, reason)
 
     async def _reply(self, message: Msg, answer: BaseModel, headers: dict[str, str] | None = None) -> None:
-        # Any other reply subject would have the gateway publish there on the sender's behalf.
-        if message.reply.startswith("_INBOX."):
+        if _can_be_answered(message):
             with contextlib.suppress(errors.Error):
                 await self._gateway.bus.client.publish(message.reply, to_json(answer), headers=headers)
+
+
+def _can_be_answered(message: Msg) -> bool:
+    """Any other reply subject would have the gateway publish there on the sender's behalf."""
+    return message.reply.startswith("_INBOX.")
 
 
 @lru_cache(maxsize=1024)
@@ -160,19 +183,17 @@ def _caller(source: str, team: str) -> Caller:
     return Caller(name=f"nats:{source}", submits_to=(team,), reads=(team,))
 
 
-def _read(message: Msg) -> tuple[dict[str, Any], JobFile | Pipeline]:
+def _team(message: Msg) -> str:
     team = message.subject.rpartition(".")[2].lower()
     if not TEAM_NAME.fullmatch(team):
         raise _unreadable(f"'{printable(team)}' is not a team's name. Publish to fabric.requests.<team>.")
-    event = _cloudevent(message)
-    # NATS vouches for the subject, and for nothing in the payload.
-    return event, validate_request(event["data"] | {"team": team})
+    return team
 
 
 def _cloudevent(message: Msg) -> dict[str, Any]:
     """In structured mode, or in binary mode, where the attributes are headers."""
     headers = {name.lower(): value for name, value in (message.headers or {}).items()}
-    event = load_json(message.data)
+    event = load_json(message.data or b"{}")
     if f"{_BINARY_PREFIX}specversion" in headers:
         event = {name.removeprefix(_BINARY_PREFIX): value for name, value in headers.items()} | {
             "data": event
@@ -181,14 +202,20 @@ def _cloudevent(message: Msg) -> dict[str, Any]:
         raise _unreadable(
             'This is not a CloudEvent 1.0. Send JSON with "specversion": "1.0" and the job as `data`.'
         )
-    if event.get("type") != REQUEST_TYPE:
-        raise _unreadable(f"The CloudEvent's type must be {REQUEST_TYPE}.")
+    if event.get("type") not in (SUBMISSION_TYPE, *ACTION_TYPES):
+        actions = ", ".join(ACTION_TYPES.values())
+        others = f"fabric.job.<action>.requested.v1, where the action is one of {actions}"
+        raise _unreadable(f"The CloudEvent's type must be {SUBMISSION_TYPE}, or {others}.")
+    if event["type"] in ACTION_TYPES:
+        event["data"] = event.get("data") or {}
+        if not (isinstance(event.get("subject"), str) and event["subject"]):
+            raise _unreadable("The CloudEvent needs `subject`: the id of the job or the sweep.")
     for name in ("source", "id"):
         if not isinstance(event.get(name), str | int) or event[name] == "":
             raise _unreadable(f"The CloudEvent needs `{name}`: `source` and `id` make a resend harmless.")
         event[name] = str(event[name])
     if not isinstance(event.get("data"), dict):
-        raise _unreadable("The CloudEvent's `data` must be the job, as a JSON object.")
+        raise _unreadable("The CloudEvent's `data` must be the job or its changes, as a JSON object.")
     return event
 
 

@@ -78,7 +78,7 @@ class Tracer:
         job = jobs[event.job]
         run = job.run
         if isinstance(event, Exited):
-            return [lambda: [spans.held(job, run)]]
+            return [lambda: list(spans.of_run(job, run))]
         winner = jobs.get(event.displaced_by or "")
         return [lambda: list(spans.preemption(job, run, winner))] if winner else []
 

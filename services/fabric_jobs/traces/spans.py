@@ -42,7 +42,7 @@ def whole_trace(job: Job) -> Iterator[Span]:
     for index in range(len(job.intervals) - 1):
         yield closed(job, index)
     yield opened(job, len(job.intervals) - 1)
-    yield from (held(job, run) for run in job.runs if run.exit)
+    yield from (span for run in job.runs if run.exit for span in of_run(job, run))
 
 
 def submission(job: Job) -> Span:
@@ -74,8 +74,8 @@ def opened(job: Job, index: int) -> Span:
     return span
 
 
-def held(job: Job, run: Run) -> Span:
-    """The time for which a run held compute, which is what the meter counts."""
+def of_run(job: Job, run: Run) -> Iterator[Span]:
+    """The time for which it held compute, which is what the meter counts. An error is its cause's."""
     exit_ = run.exit
     assert exit_ is not None
     assert run.ended_ms is not None
@@ -87,12 +87,15 @@ def held(job: Job, run: Run) -> Span:
         exit_code=exit_.exit_code,
     )
     attributes |= _numbers(run.stop.reason if run.stop else exit_.reason)
-    span = _child(
-        job, f"run/{run.number}", "placement", "compute held", run.placed_ms, run.ended_ms, attributes
-    )
+    part, end_ms = f"run/{run.number}", run.ended_ms
+    yield _child(job, part, "placement", "compute held", run.placed_ms, end_ms, attributes)
     if exit_.ending in ("failed", "lost"):
-        return span._replace(error=exit_.reason.message if exit_.reason else exit_.ending)
-    return span
+        layer, error = (
+            (exit_.reason.layer, exit_.reason.message) if exit_.reason else ("executor", exit_.ending)
+        )
+        yield _child(job, f"{part}/end", layer, f"run {exit_.ending}", end_ms, end_ms, attributes)._replace(
+            error=error
+        )
 
 
 def preemption(victim: Job, run: Run, winner: Job) -> tuple[Span, Span]:

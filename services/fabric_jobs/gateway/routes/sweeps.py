@@ -34,7 +34,7 @@ class _Sweep(NamedTuple):
         return await groups.standing(gateway, self.id, list(latest.values()))
 
 
-async def _named(sweep: str, gateway: Live, _: Anyone) -> _Sweep:
+async def named(sweep: str, gateway: Live, _: Anyone) -> _Sweep:
     # Another replica may have written more of its jobs than this one has read.
     await gateway.catch_up()
     found = await gateway.find(sweep)
@@ -43,7 +43,7 @@ async def _named(sweep: str, gateway: Live, _: Anyone) -> _Sweep:
     return _Sweep(found, members[0].team, members)
 
 
-NamedSweep = Annotated[_Sweep, Depends(_named)]
+NamedSweep = Annotated[_Sweep, Depends(named)]
 
 
 @router.get("")
