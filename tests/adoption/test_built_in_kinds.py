@@ -21,11 +21,13 @@ def server(kind, name, replicas, **metadata):
     return manifest("apps/v1", kind, name, spec, **metadata)
 
 
-def test_a_cancelled_job_stays_stopped_and_has_no_logs_or_reruns(site, vision):
+def test_a_cancelled_job_stays_stopped_and_has_no_logs_updates_or_reruns(site, vision):
     vision.apply(indexed_job("cancelled", 2, pod_spec()))
     cancelled = vision.shown("job/cancelled", "running")["job"]
     wait_until(lambda: len(vision.running()) == 2, "both to run")
 
+    with pytest.raises(RefusedError, match="Change the workload"):
+        site.client.update(cancelled, {"timeout": "1h"})
     site.client.cancel(cancelled)
 
     vision.shown("job/cancelled", "cancelled")
