@@ -3,9 +3,14 @@
 import shlex
 
 import pytest
+import typer
 
+from fabric_jobs.cli.changes import Changes, with_changes
 from fabric_jobs.client import Client, RefusedError
+from fabric_jobs.gateway.remedies import with_commands
+from fabric_schemas.api.jobs import Remedy
 from tests.gateway.fleet import fill_vision, job, token_of, waiting
+from tests.support.builders import Log
 from tests.support.waiting import wait_until
 
 
@@ -80,3 +85,21 @@ def test_a_sweep_is_updated_as_one(system, fabctl):
     system.client.bulk("hold", sweep.id)
     assert set(system.client.update_sweep(sweep.id, {"timeout": "2h"}).changed) == set(sweep.jobs)
     assert {system.client.job(each).code for each in sweep.jobs if each != running} == {"held"}
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"timeout": "58m"}, {"preemptible": True}, {"resources": {"gpu": {"models": ["A100", "NVIDIA L4"]}}}],
+)
+def test_a_remedys_command_stands_for_its_changes(changes):
+    mine, app, asked = Log().queue("a"), typer.Typer(), []
+
+    @app.command()
+    @with_changes
+    def update(*, changes: Changes):
+        asked.append(changes)
+
+    (remedy,) = with_commands(mine, (Remedy(text="", changes=changes),), rules=2)
+    app(shlex.split(remedy.command.removeprefix("fabctl update a ")), standalone_mode=False)
+    assert asked == [changes]
+    assert with_commands(mine, (remedy,), rules=1) == ()

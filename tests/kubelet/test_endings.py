@@ -57,6 +57,14 @@ def test_a_timeout_keeps_what_was_written(site):
     assert kept(site, job) == ("started", b"half\n")
 
 
+def test_an_extension_reaches_the_pod(site):
+    job = site.system.submit({"command": "sleep 100", "timeout": "90s"})
+    site.until(job, "running")
+    site.client.update(job, {"timeout": "10m"})
+
+    assert site.until(job).phase == "succeeded"
+
+
 def test_out_of_memory_keeps_what_was_written(site):
     hog = "dd if=/dev/zero of=/dev/null bs=400M count=1"
 

@@ -70,7 +70,8 @@ def system(tmp_path_factory, receiver):
         for role in ("submitter", "viewer")
     ]
     (folder / "access.yaml").write_text(yaml.safe_dump({"tokens": tokens}))
-    env = {"gateway": {"FABRIC_ACCESS_FILE": folder / "access.yaml"}, "*": {"NO_PROXY": "127.0.0.1"}}
+    patient = {"FABRIC_WEBHOOK_TIMEOUT": "1h", "NO_PROXY": "127.0.0.1"}
+    env = {"gateway": {"FABRIC_ACCESS_FILE": folder / "access.yaml"}, "publisher": patient}
     services = ("gateway", "preflight", "admission", "placement", "executor", "publisher")
     with System(folder, config, env=env, services=services) as system:
         yield system
@@ -180,7 +181,7 @@ def test_a_hung_receiver_holds_up_no_job_and_no_other_team(system, job, verified
 
     system.submit(job("/vision/beside"))
     verified("/vision/beside", 2)
-    assert {json.loads(body)["type"] for body, _ in receiver.got["/speech/hung"]} == {"job.started"}
+    assert [json.loads(body)["type"] for body, _ in receiver.got["/speech/hung"]] == ["job.started"] * 8
     assert system.client.webhook_backlog(team="speech").jobs == 12
     with Client(system.url, "test-token-of-viewer") as client:
         assert {each.team for each in client.webhook_backlog().oldest} <= {"vision"}

@@ -51,6 +51,7 @@ HINTS = {
     **dict.fromkeys(("dependency", "dependson", "needs"), "after"),
     **dict.fromkeys(("nodeselector", "constraint"), "node_labels"),
     "tags": "labels",
+    **dict.fromkeys(("webhook", "webhooks", "notifications", "mailtype"), "notify"),
     **dict.fromkeys(("account", "namespace"), "team"),
     **dict.fromkeys(("workingdir", "workingdirectory", "cwd", "chdir"), "workdir"),
     **dict.fromkeys(("install", "requirements", "pip", "beforescript"), "setup"),

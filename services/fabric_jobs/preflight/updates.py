@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from fabric_jobs.preflight.drafting import earlier_job
 from fabric_jobs.preflight.examination import Findings, Request, Tools, examine
 from fabric_jobs.preflight.looks import Asker
 from fabric_schemas.problems import Problem, UpdateQuestion
@@ -10,6 +11,8 @@ from fabric_schemas.records import Job
 from fabric_schemas.spec import JobSpec
 
 _DECIDED_AGAIN = ("claim", "roles", "pools", "topology", "timeout_ms", "preemptible")
+_SETTLED = ("deadline", "resume", "notify", "after", "when")
+"""Keys that bear on nothing that is decided again, and might no longer pass."""
 
 
 async def examine_update(tools: Tools, question: UpdateQuestion, asker: Asker) -> Findings:
@@ -31,7 +34,8 @@ def _to_examine(job: Job, request: dict[str, Any], changes: dict[str, Any]) -> d
     """What is not changed stays as it is, though the defaults have moved or the deadline has passed."""
     spec = job.spec
     fixed = {"timeout": f"{spec.timeout_ms}ms", "preemptible": spec.preemptible, "priority": job.priority}
-    file: dict[str, Any] = request | fixed | {"deadline": None, "resume": None, "notify": None} | changes
+    file: dict[str, Any] = request | fixed | dict.fromkeys(_SETTLED) | changes
+    file["inputs"] = {name: at for name, at in request.get("inputs", {}).items() if not earlier_job(at)}
     if not spec.roles:
         resources = file.get("resources") or {}
         file["resources"] = _shares_kept(spec, request.get("resources", {}), resources) | resources

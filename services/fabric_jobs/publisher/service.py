@@ -256,7 +256,7 @@ class PublisherProcess:
     async def lead(self, service: Service) -> None:
         settings = cast(PublisherSettings, service.settings)
         async with asyncio.TaskGroup() as duties:
-            courier = Courier(service, duties)
+            courier = Courier(service, duties, settings.webhook_timeout)
             duties.create_task(courier.run())
             duties.create_task(Publisher(service, courier).run())
             duties.create_task(keep_archiving(service, settings.archive_after))

@@ -82,11 +82,11 @@ class _Mailbox:
 
 
 class Courier:
-    def __init__(self, service: Service, tasks: asyncio.TaskGroup) -> None:
+    def __init__(self, service: Service, tasks: asyncio.TaskGroup, timeout_ms: int) -> None:
         self._service, self._tasks = service, tasks
         self._files = Files(service)
         self._keyring = Keyring(self._files, service.now_ms)
-        self._sender = Sender(service, self._keyring)
+        self._sender = Sender(service, self._keyring, timeout_ms)
         self._mailboxes: dict[str, _Mailbox] = {}
         self._by_team: Counter[str] = Counter()
 

@@ -12,9 +12,9 @@ from fabric_jobs.runtime.bulkheads import Bulkheads, Shares
 from fabric_jobs.runtime.service import Service
 from fabric_jobs.storage import StorageError
 from fabric_schemas.api.webhooks import Payload
+from fabric_schemas.units import format_duration
 from fabric_schemas.webhooks import Endpoint, objection_to
 
-PATIENCE_S = 15
 _UNBOUNDED = 2**30
 _SHARES = Shares(team_on_host=8, team=32, host=_UNBOUNDED, everybody=_UNBOUNDED)
 """Teams have no place in common, not even on one host, so that no hung receiver holds up another team."""
@@ -27,8 +27,8 @@ class Failure(NamedTuple):
 
 
 class Sender:
-    def __init__(self, service: Service, keyring: Keyring) -> None:
-        self._service, self._keyring = service, keyring
+    def __init__(self, service: Service, keyring: Keyring, timeout_ms: int) -> None:
+        self._service, self._keyring, self._timeout_ms = service, keyring, timeout_ms
         self._places = Bulkheads(_SHARES)
         # It follows no redirect, which could lead to a host that is not allowed.
         self.http = httpx.AsyncClient(
@@ -52,12 +52,12 @@ class Sender:
                 headers = await self._keyring.headers(team, origin, payload.id, body)
                 # The answer's body is never read, so its size cannot matter.
                 async with (
-                    asyncio.timeout(PATIENCE_S),
+                    asyncio.timeout(self._timeout_ms / 1000),
                     self.http.stream("POST", url, content=body, headers=headers) as answer,
                 ):
                     return _failure_in(answer)
             except TimeoutError:
-                return Failure(f"it did not answer in {PATIENCE_S} s")
+                return Failure(f"it did not answer in {format_duration(self._timeout_ms)}")
             except StorageError as error:
                 return Failure(f"it could not be signed: {error.detail}")
             except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
