@@ -17,6 +17,8 @@ def test_waiting_job(page, busy):
     why = page.get_by_label("Why")
     expect(why).to_contain_text(f"frees when {busy.running} ends")
     expect(why).to_contain_text("Nothing is metered")
+    page.get_by_text("What this means").click()
+    expect(why.get_by_text("Nobody has to act")).to_be_visible()
 
 
 def test_finished_job(page, busy):
@@ -113,7 +115,7 @@ def test_a_run_that_has_ended_keeps_its_charts_and_gets_advice(page, submit):
     modest = job("modest", command=["python3", "-c", grow]) | {"resources": {"cpu": 2, "memory": "1Gi"}}
     use = visit(page, f"jobs/{submit(modest, 'succeeded')}").locator("[data-key=Use]")
     expect(use.locator("[data-key=memory]")).to_contain_text(re.compile(r"Peak 1[23]\d.*Mi, 1[234]% of"))
-    expect(use.locator(".advice")).to_contain_text("memory: ")
+    expect(use.locator(".advice")).to_contain_text("Ask for cpu: 1")
     expect(use.get_by_role("img")).to_have_count(2)
 
 

@@ -90,21 +90,21 @@ def test_an_address_or_a_search_that_names_nothing_says_so(page):
 
 
 def test_jobs_are_searched_by_name_label_owner_and_node(page, busy, submit):
-    submit(waiting("llama-7b-lora", labels={"project": "atlas"}))
-    submit(waiting("llama-70b", labels={"project": "borealis", "paper": "icml"}))
+    submit(waiting("gemma-7b-lora", labels={"project": "atlas"}))
+    submit(waiting("gemma-70b", labels={"project": "borealis", "paper": "icml"}))
     names = visit(page, "jobs").locator("[data-row]")
     for text, found in {
-        "LLAMA lora": ["llama-7b-lora"],
-        "project=": ["llama-70b", "llama-7b-lora"],
-        "llama project=bor*": ["llama-70b"],
-        "llama user:ada": [],
+        "GEMMA lora": ["gemma-7b-lora"],
+        "project=": ["gemma-70b", "gemma-7b-lora"],
+        "gemma project=bor*": ["gemma-70b"],
+        "gemma user:ada": [],
         "resnet node:a100-*": ["resnet-50"],
-        "llama-7 user:operator": ["llama-70b", "llama-7b-lora"],
+        "gemma-7 user:operator": ["gemma-70b", "gemma-7b-lora"],
     }.items():
         page.get_by_label("Search jobs").fill(text)
         expect(names).to_have_text(found)
     page.get_by_role("link", name="project=atlas").click()
-    expect(names).to_have_text(["llama-7b-lora"])
+    expect(names).to_have_text(["gemma-7b-lora"])
     expect(page.get_by_label("Search jobs")).to_have_value("project=atlas")
 
 

@@ -6,6 +6,7 @@ import { actionButton } from "./dialog.js";
 import { h } from "./dom.js";
 import { folderCard, readFolder } from "./folders.js";
 import { capital, count, duration, elapsed, gpuTime, number, ranges } from "./format.js";
+import { guideDetails, readGuide } from "./guide.js";
 import { logCard, readLog } from "./log.js";
 import { badge, card, facts, isFinal, isStopping, jobBadge, jobLink, labels, likelyStart, mayRead, nodeLink, prose, table, time, toneOf } from "./parts.js";
 import { chosenReplica, roleOf } from "./replicas.js";
@@ -34,7 +35,8 @@ export async function load(route, { caller, previous }) {
   const hasOutput = isReadable && job.runs.length > 0 && !job.spec?.workload;
   const isSame = previous?.job.revision === job.revision;
   if (isSame && isFinal(job.phase) && !isMoving(previous)) return { ...previous, job };
-  const [why, intervals, past, log, use, folder, manifest] = await Promise.all([
+  const [guide, why, intervals, past, log, use, folder, manifest] = await Promise.all([
+    readGuide(job, previous?.guide),
     get(`${path}/why`),
     isSame ? previous.intervals : get(`${path}/timeline`),
     previous?.past?.at ? previous.past : route.query.at && orError(get(`${path}/why`, { at: route.query.at })),
@@ -43,7 +45,7 @@ export async function load(route, { caller, previous }) {
     hasOutput && isInside(job, route.query) && route.query.folder && readFolder(job, route.query, previous?.folder),
     job.manifest && orError(get(`${path}/manifest`)),
   ]);
-  return { job, why, intervals, past, log, use, folder, manifest, isReadable };
+  return { job, guide, why, intervals, past, log, use, folder, manifest, isReadable };
 }
 
 /** Whether the run that the page is about is there to be looked into. */
@@ -68,7 +70,7 @@ export function view(data, context) {
       h("div", h("h1", h("span.own", job.name || job.id), jobBadge(job)), byline(job), labels(job)),
       h("div.controls", trace, offered.map((action) => !action.beside && actionButton(action))),
     ),
-    h(`section.card.answer.${tone}`, { "aria-label": "Why" }, answer(job, why, intervals, offered), steps(job, why, intervals)),
+    h(`section.card.answer.${tone}`, { "aria-label": "Why" }, answer(data, offered), steps(job, why, intervals)),
     log && logCard(job, log, context.route),
     use && useCard(job, use),
     timelineCard(job, intervals, past),
@@ -101,7 +103,7 @@ function byline(job) {
   return h("p.byline.dim", parts.filter(Boolean).map((part) => h("span", part)));
 }
 
-function answer(job, why, intervals, offered) {
+function answer({ job, guide, why, intervals }, offered) {
   const hasEnded = isFinal(why.phase);
   const phaseStart = intervals[intervals.findLastIndex((each) => each.phase !== why.phase) + 1]?.start ?? why.since;
   const lasted = duration(hasEnded ? elapsed(job.submitted, why.since) : elapsed(phaseStart));
@@ -116,6 +118,7 @@ function answer(job, why, intervals, offered) {
     "div",
     h("h2", headline),
     messages.map((text) => h("p.reason", prose(text))),
+    guide?.code === why.code && guideDetails(guide),
     facts([
       ["Likely start", why.estimate ? likelyStart(why.estimate) : why.no_estimate && prose(why.no_estimate)],
       ["What ends the wait", why.frees && prose(why.frees)],
