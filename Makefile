@@ -49,7 +49,7 @@ tools: .venv/installed-dev  ## Install the servers that the tests run
 	$(BIN)/python scripts/install_tools.py
 
 pins: | $(BIN)/uv  ## Pin new dependencies in constraints.txt; UPGRADE=--upgrade moves the others too
-	$(BIN)/uv pip compile --quiet --native-tls --universal --python-version 3.11 --no-header --no-annotate \
+	$(BIN)/uv pip compile --quiet --system-certs --universal --python-version 3.11 --no-header --no-annotate \
 		--extra dev $(UPGRADE) --output-file constraints.txt pyproject.toml
 
 faults: .venv/installed-dev  ## Simulate 10,000 seeds of faults; ARGS='--seed N' replays one
@@ -85,10 +85,10 @@ $(BIN)/uv:
 	@$(PYTHON) $(NEW_ENOUGH) || \
 		{ echo "Fabric needs Python 3.11 or later. Install it, or name it: make PYTHON=/path/to/python"; exit 1; }
 	@$(PYTHON) -m venv .venv || { echo "On Debian or Ubuntu: sudo apt-get install python3-venv"; exit 1; }
-	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
 
 .venv/installed-%: pyproject.toml constraints.txt | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --native-tls --compile-bytecode --python $(BIN)/python \
+	$(BIN)/uv pip install --quiet --system-certs --compile-bytecode --python $(BIN)/python \
 		--constraint constraints.txt --editable '.[$*]'
 	@touch $@
 

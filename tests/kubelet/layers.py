@@ -132,7 +132,7 @@ def _resolved(folder, requirements, constraints):
 def _uv_pip(*arguments, **options):
     guest = [f"--python-version={_python_version()}", "--python-platform=x86_64-manylinux_2_28"]
     uv = [sys.executable, "-m", "uv", "pip"]
-    return run(*uv, *arguments, *guest, "--only-binary=:all:", "--native-tls", **options)
+    return run(*uv, *arguments, *guest, "--only-binary=:all:", "--system-certs", **options)
 
 
 def _python_version():
