@@ -90,7 +90,7 @@ def main():
     parser.add_argument("trace", type=Path)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--days", type=int, default=348)
-    parser.add_argument("--most-events", type=int, default=1_000_000)
+    parser.add_argument("--most-events", type=int, default=60_000)
     parser.add_argument("--settings", choices=SETTINGS, default="on", help="to set beside `off`")
     options = parser.parse_args()
     run = partial(simulate, read_trace(options.trace, options.seed), seed=options.seed, days=options.days)

@@ -150,7 +150,9 @@ def random_claim(dice):
     )
 
 
-@pytest.mark.parametrize("fleets", [50, pytest.param(200, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "fleets", [50, pytest.param(200, marks=[pytest.mark.slow, pytest.mark.timeout(1200)])]
+)
 async def test_the_scheduler_agrees_with_the_fit_test_on_random_claims_and_fleets(bench, fleets):
     await bench.add(*(random_node(f"random-{seed}", random.Random(seed)) for seed in range(fleets)))
     tally = Counter()

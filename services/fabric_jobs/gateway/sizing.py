@@ -118,7 +118,7 @@ def _about_cpu(claim: Claim, alike: list[ReplicaUse], hosts: list[Track], is_who
     elif asked and usual > asked * HEADROOM:
         yield f"{used}, at its neighbours' cost. Ask for `cpu: {math.ceil(usual / 1000)}`."
     elif is_whole and cores * 1000 <= asked / 2:
-        yield f"{used}, or fewer, nine tenths of the time. Ask for `cpu: {cores}`."
+        yield f"{used} at most, apart from short bursts. Ask for `cpu: {cores}`."
 
 
 def _usual_load(track: Track) -> int:
