@@ -19,7 +19,9 @@ ROOT = Path(__file__).resolve().parents[2]
 
 
 def uv(*arguments):
-    subprocess.run([sys.executable, "-m", "uv", "--quiet", "--system-certs", *map(str, arguments)], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "uv", "--quiet", "--system-certs", *map(str, arguments)], check=True
+    )
 
 
 def install(requirement, folder):
