@@ -15,7 +15,7 @@ from fabric_jobs.local.ports import LOOPBACK, free_port
 from fabric_jobs.preflight.allowed import NotAllowed, check_git
 from fabric_jobs.preflight.archives import Archives
 from fabric_jobs.preflight.git_urls import permitted_url
-from fabric_jobs.preflight.looks import Looks
+from fabric_jobs.preflight.lookups import Lookups
 from fabric_jobs.preflight.outcomes import Refused
 from fabric_jobs.storage import open_store
 from fabric_jobs.storage.preparation import unpack_source
@@ -45,8 +45,8 @@ def only(*hosts):
 def fetch(tmp_path):
     async def fetch(url, **options):
         store, folder = open_store(tmp_path / "store"), Path(mkdtemp(dir=tmp_path))
-        with closing(Looks(60)) as looks:
-            found = await Archives(looks, store, "team", keep=True).from_git(str(url), "main", **options)
+        with closing(Lookups(60)) as lookups:
+            found = await Archives(lookups, store, "team", keep=True).from_git(str(url), "main", **options)
         unpack_source(store, "team", found.source.digest, folder)
         return folder, "\n".join(found.omissions)
 

@@ -11,7 +11,7 @@ import typer
 from fabric_jobs.cli.exits import ExitCode
 from fabric_jobs.cli.last_words import show_last_words
 from fabric_jobs.cli.output import note, print_json, say, styled, working, write_bytes
-from fabric_jobs.cli.wording import kept_checkpoint, note_lines, standing
+from fabric_jobs.cli.wording import kept_checkpoint, note_lines, status_line
 from fabric_jobs.client import Client, FabricError, RefusedError
 from fabric_schemas.api.jobs import JobView, SweepView
 from fabric_schemas.api.use import ADVISED_AFTER_MS
@@ -58,7 +58,7 @@ def follow(
     with working(view.id) as spinner:
         shown = None
         while not until(view) and not view.phase.is_final and (left_s := deadline - time.monotonic()) > 0:
-            line = standing(view)
+            line = status_line(view)
             spinner.update(line)
             if line != shown and not sys.stderr.isatty():
                 note(shown := line)
@@ -98,11 +98,11 @@ def finish(
 
 def _report(view: JobView | SweepView, show: Callable[..., None]) -> None:
     if isinstance(view, JobView) and view.problems:
-        show(standing(view.model_copy(update={"message": "it could never run here"})))
+        show(status_line(view.model_copy(update={"message": "it could never run here"})))
         for problem in view.problems:
             show(f"  - {problem.message}", styled(f"[{problem.code}]", "dim"))
         return
-    show(standing(view))
+    show(status_line(view))
     if isinstance(view, JobView) and view.manifest:
         show(f"Results: {view.outputs}")
     if isinstance(view, JobView):

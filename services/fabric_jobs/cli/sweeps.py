@@ -5,7 +5,7 @@ from collections import Counter
 
 from fabric_jobs.cli.following import look_up
 from fabric_jobs.cli.output import Cell, print_json, print_table, say
-from fabric_jobs.cli.wording import count, phase_text, standing, why_lines
+from fabric_jobs.cli.wording import count, phase_text, status_line, why_lines
 from fabric_jobs.client import Client
 from fabric_schemas.api.jobs import JobView, SweepView
 from fabric_schemas.api.sweeps import SweepTable
@@ -57,7 +57,7 @@ def print_why(client: Client, view: SweepView, jobs: list[JobView], at: str | No
     if as_json:
         print_json({"id": view.id, "phase": view.phase, "codes": codes, "first": answer})
         return
-    say(standing(view))
+    say(status_line(view))
     examples = {job.code: job for job in reversed(jobs)}
     for code, number in codes.most_common():
         if code != examples[code].phase:

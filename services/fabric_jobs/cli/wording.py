@@ -84,7 +84,7 @@ def note_lines(notes: tuple[str, ...]) -> Iterator[str]:
     return (f"Note: {note.removesuffix('.')}." for note in notes)
 
 
-def standing(view: JobView | SweepView) -> Text:
+def status_line(view: JobView | SweepView) -> Text:
     """One line: the id, the phase and why."""
     if isinstance(view, SweepView):
         detail = ", ".join(f"{view.counts[phase]} {phase}" for phase in Phase if phase in view.counts)

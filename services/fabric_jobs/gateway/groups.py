@@ -54,7 +54,7 @@ def not_needed(jobs: list[Job]) -> set[str]:
     return found
 
 
-async def standing(gateway: Gateway, name: str, members: list[Found]) -> SweepView:
+async def sweep_view(gateway: Gateway, name: str, members: list[Found]) -> SweepView:
     def step_of(job: Found) -> str:
         return IdParts.of(job.id).step or ""
 

@@ -1,4 +1,4 @@
-"""The choice of node and device for one replica: the one that takes the least worth from the fleet."""
+"""The choice of node and device for one replica: the one that leaves the most GPU usable."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
@@ -6,7 +6,7 @@ from fabric_jobs.capacity.fit import Choice, choices, is_eligible, slot_of
 from fabric_jobs.capacity.ledger import Ledger
 from fabric_jobs.capacity.node_state import NodeState, Shape
 from fabric_jobs.capacity.terms import TermsByShape, terms_of
-from fabric_jobs.placement.worth import Appraiser, Free
+from fabric_jobs.placement.fragmentation import FragmentationScorer, Free
 from fabric_schemas.claim import Claim, Slot
 
 _NODES_PER_SHELF = 32
@@ -15,7 +15,7 @@ _REMEMBERED = 100_000
 _NO_FIT = float("inf"), None
 
 _Verdict = tuple[float, Choice | None]
-"""The worth that a claim would take from a node, and the devices with which it takes the least."""
+"""The usable GPU that a claim would take from a node, and the devices with which it takes the least."""
 
 
 class Packer:
@@ -23,8 +23,8 @@ class Packer:
 
     def __init__(self, typical: Sequence[tuple[Claim, float]]) -> None:
         self.typical = typical
-        self._appraiser = Appraiser(typical)
-        self._worth: dict[Free, float] = {}
+        self._scorer = FragmentationScorer(typical)
+        self._usable: dict[Free, float] = {}
         self._verdicts: dict[Claim, dict[Hashable, _Verdict]] = {}
         self._remembered = 0
 
@@ -63,21 +63,21 @@ class Packer:
 
     def _judge(self, terms: TermsByShape, nodes: dict[Hashable, NodeState]) -> dict[Hashable, _Verdict]:
         if self._remembered > _REMEMBERED:
-            self._worth, self._verdicts, self._remembered = {}, {}, 0
-        verdicts, worth = self._verdicts.setdefault(terms.claim, {}), self._worth
-        trials = [
+            self._usable, self._verdicts, self._remembered = {}, {}, 0
+        verdicts, usable = self._verdicts.setdefault(terms.claim, {}), self._usable
+        unjudged = [
             (signature, _free(node), list(_outcomes(terms, node)))
             for signature, node in nodes.items()
             if signature not in verdicts
         ]
-        states = (state for _, now, outcomes in trials for state in (now, *(then for then, _ in outcomes)))
-        if unknown := list(dict.fromkeys(state for state in states if state not in worth)):
-            worth.update(zip(unknown, self._appraiser.appraise(unknown), strict=True))
-        for signature, now, outcomes in trials:
+        states = (state for _, now, outcomes in unjudged for state in (now, *(then for then, _ in outcomes)))
+        if unknown := list(dict.fromkeys(state for state in states if state not in usable)):
+            usable.update(zip(unknown, self._scorer.usable_milli(unknown), strict=True))
+        for signature, now, outcomes in unjudged:
             # Rounded, so that the last bits of a sum never decide between equals.
-            losses = ((round(worth[now] - worth[then], 3), choice) for then, choice in outcomes)
+            losses = ((round(usable[now] - usable[then], 3), choice) for then, choice in outcomes)
             verdicts[signature] = min(losses, key=lambda verdict: verdict[0], default=_NO_FIT)
-        self._remembered += len(trials) + len(unknown)
+        self._remembered += len(unjudged) + len(unknown)
         return verdicts
 
 

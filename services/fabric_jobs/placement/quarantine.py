@@ -237,11 +237,11 @@ class _Review:
     def _is_within_cap(self) -> bool:
         """Quarantines for one team have a count of their own, so that no team can use up the pool's."""
         nodes, pool = self._state.ledger.nodes, self._node.node.pool
-        standing = (each.quarantine for each in self._state.health.by_node.values())
+        in_force = (each.quarantine for each in self._state.health.by_node.values())
         teams = (None, self._accuser)
         others = {
             each.name
-            for each in (*standing, *self._decided)
+            for each in (*in_force, *self._decided)
             if isinstance(each, NodeQuarantined)
             and each.cause in health.ON_EVIDENCE_ALONE
             and each.team in teams

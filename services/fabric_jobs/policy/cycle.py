@@ -128,8 +128,10 @@ class AdmissionCycle:
     def _sparing_reservations(self, ticket: Ticket, room: Room) -> Room:
         """Where it can, a job risks delaying no reservation, even of a job behind it."""
         context, ends_ms = self._context, self._now_ms + ticket.size.timeout_ms
-        standing = (self._before | self._reserved).values()
-        others = (each for each in standing if each.job != ticket.job.id and each.job not in self.admitted)
+        reservations = (self._before | self._reserved).values()
+        others = (
+            each for each in reservations if each.job != ticket.job.id and each.job not in self.admitted
+        )
         at_risk = {slot.node for each in others if each.start_ms < ends_ms for slot in each.slots}
         if at_risk.isdisjoint(slot.node for slot in room.slots):
             return room

@@ -42,9 +42,9 @@ class SearchCache:
         if not whole:
             return
         self.wake_ms = None
-        standing = self._state.reservations.by_job
-        self._planned = {job: plan for job, plan in self._planned.items() if job in standing}
-        self._disturbed.intersection_update(standing)
+        reservations = self._state.reservations.by_job
+        self._planned = {job: plan for job, plan in self._planned.items() if job in reservations}
+        self._disturbed.intersection_update(reservations)
         self._failed = {like: each for like, each in self._failed.items() if each.again_ms > now_ms}
 
     def note_start(self, slots: Sequence[Slot], ends_ms: int) -> None:

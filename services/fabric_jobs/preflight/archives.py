@@ -10,7 +10,7 @@ from typing import IO, NamedTuple
 from fabric_jobs.preflight import git
 from fabric_jobs.preflight.git_checkout import check_out_whole
 from fabric_jobs.preflight.git_urls import Permit, permit_nothing, server_of
-from fabric_jobs.preflight.looks import Looks
+from fabric_jobs.preflight.lookups import Lookups
 from fabric_jobs.preflight.outcomes import Refused, Unavailable
 from fabric_jobs.storage import StorageError, Store
 from fabric_jobs.storage.deletions import check_not_being_deleted
@@ -32,15 +32,15 @@ class Archived(NamedTuple):
 class Archives:
     """With `keep` off, as for `fabctl check`, a source is packed but nothing is stored."""
 
-    def __init__(self, looks: Looks, store: Store, team: str, *, keep: bool) -> None:
-        self._looks = looks
+    def __init__(self, lookups: Lookups, store: Store, team: str, *, keep: bool) -> None:
+        self._lookups = lookups
         self._store = store
         self._team = team
         self._keep = keep
 
     async def uploaded(self, source: FixedSource) -> Archived:
         name = archive_name(self._team, source.digest)
-        size_bytes = await self._looks.in_thread(
+        size_bytes = await self._lookups.in_thread(
             self._team, self._store.root, lambda: self._stored_size(name)
         )
         if size_bytes is None:
@@ -54,16 +54,16 @@ class Archives:
         pack = partial(pack_folder, Path(path), exclude=exclude)
         if reader:
             pack = partial(pack, check_folder=reader.check_folder)
-        return await self._looks.in_thread(self._team, path, partial(self._keep_packed, pack))
+        return await self._lookups.in_thread(self._team, path, partial(self._keep_packed, pack))
 
     async def from_git(
         self, url: str, ref: str, *, permit: Permit = permit_nothing, patience_s: float = 60
     ) -> Archived:
         """`permit` is asked before any place that the repository names is contacted.
 
-        Submodules and large files get `patience_s`, which should be well inside the time limit of a look.
+        Submodules and large files get `patience_s`, which should be well inside the time limit of a look-up.
         """
-        async with self._looks.turn(self._team, server_of(url)):
+        async with self._lookups.turn(self._team, server_of(url)):
             commit = await git.resolve_ref(url, ref)
             folder = Path(mkdtemp(prefix="fabric-git-"))
             try:
@@ -71,7 +71,7 @@ class Archives:
                 omissions = await check_out_whole(url, commit, path, permit, patience_s)
                 # What was committed counts, even if an ignore file lists it.
                 pack = partial(pack_folder, path, use_ignore_files=False)
-                packed = await self._looks.in_thread(
+                packed = await self._lookups.in_thread(
                     self._team, gettempdir(), partial(self._keep_packed, pack)
                 )
             finally:

@@ -16,7 +16,7 @@ from fabric_jobs.preflight.fleet import Fleet
 from fabric_jobs.preflight.git_urls import local_path
 from fabric_jobs.preflight.logins.git import logged_in
 from fabric_jobs.preflight.logins.teams import TeamLogins
-from fabric_jobs.preflight.looks import Asker, Looks
+from fabric_jobs.preflight.lookups import Asker, Lookups
 from fabric_jobs.preflight.outcomes import Refused, Unavailable
 from fabric_jobs.preflight.places import Places
 from fabric_jobs.preflight.registry import Registries, ResolvedImage
@@ -57,7 +57,7 @@ _EARLIER_JOB_POLL_S = 0.05
 @dataclass(frozen=True)
 class Tools:
     service: Service
-    looks: Looks
+    lookups: Lookups
     registries: Registries
     fleet: Fleet
     store: str
@@ -228,8 +228,8 @@ class _Examination:
             findings.unavailable.append(CheckUnavailable(subject="the fleet", cause=judged.unknown))
 
     async def _fix_source(self, source: Source, original: FixedSource | None) -> None:
-        looks, keep = self._tools.looks, self._request.sequence is not None
-        archives = Archives(looks, open_store(self._store), self._team, keep=keep)
+        lookups, keep = self._tools.lookups, self._request.sequence is not None
+        archives = Archives(lookups, open_store(self._store), self._team, keep=keep)
         known = original or (FixedSource(digest=source.archive) if source.archive else None)
         # Results written inside the folder must not become the next job's source.
         exclude = tuple(Path(at) for at in (self._outputs_root, self._store) if not is_remote(at))
@@ -245,31 +245,31 @@ class _Examination:
                     path, lambda: self._places.check_repository(path) if source.git else None
                 )
 
-        async def look() -> Archived:
+        async def lookup() -> Archived:
             if known:
                 return await archives.uploaded(known)
             await permit(str(source.git or source.path))
             if source.git:
-                ref, patience_s = source.ref or "HEAD", looks.timeout_s / 2
+                ref, patience_s = source.ref or "HEAD", lookups.timeout_s / 2
                 secret = await self._tools.logins.git_secret(self._config, self._team)
                 with logged_in(secret, self._tools.service.settings.state):
                     return await archives.from_git(source.git, ref, permit=permit, patience_s=patience_s)
             return await archives.from_folder(str(source.path), exclude, self._places.reader)
 
         subject = f"source {known.digest if known else source.git or source.path}"
-        if found := await self._look("bad_source", subject, look, key=(source.ref, known, keep, exclude)):
+        if found := await self._lookup("bad_source", subject, lookup, key=(source.ref, known, keep, exclude)):
             self._staged_bytes["the source"] = found.size_bytes
             self._findings.notes += (*source.omissions, *found.omissions)
             self._amend(source=found.source)
 
     async def _fix_image(self, image: ImageReference) -> None:
-        async def look() -> ResolvedImage:
+        async def lookup() -> ResolvedImage:
             allowed.check_image(self._config.allowed, self._team, image)
-            async with self._tools.looks.turn(self._team, image.registry):
+            async with self._tools.lookups.turn(self._team, image.registry):
                 secrets = await self._tools.logins.pull_secrets(self._config, self._team)
                 return await self._tools.registries.resolve(image, secrets)
 
-        if found := await self._look("bad_image", f"image {self._spec.image}", look):
+        if found := await self._lookup("bad_image", f"image {self._spec.image}", lookup):
             self._image = found
             size_bytes = max(variant.size_bytes for variant in found.variants)
             self._amend(image=f"{image.name}@{found.digest}", image_bytes=size_bytes)
@@ -287,14 +287,14 @@ class _Examination:
             self._findings.problems.append(Problem(code="bad_image", message=message))
 
     async def _check_checkpoint(self, job: str) -> None:
-        look = partial(kept_checkpoint, self._tools.service, self._team, job)
-        await self._look("no_checkpoint", f"the checkpoint of job {job}", look)
+        lookup = partial(kept_checkpoint, self._tools.service, self._team, job)
+        await self._lookup("no_checkpoint", f"the checkpoint of job {job}", lookup)
 
     async def _check_input(self, name: str, location: str) -> None:
         # A path is linked into the run and not copied, so only its presence matters.
         call = partial(inputs.survey if is_remote(location) else _present, location, self._places.reader)
-        look = partial(self._permitted, location, call)
-        if found := await self._look("bad_input", f"input {name} ({location})", look):
+        lookup = partial(self._permitted, location, call)
+        if found := await self._lookup("bad_input", f"input {name} ({location})", lookup):
             self._staged_bytes[f"input {name}"] = found.size_bytes
             self._findings.notes += (f"in input {name}, {note}" for note in found.notes)
 
@@ -305,17 +305,17 @@ class _Examination:
             open_store(root).check_writable()
             return real_location(root)
 
-        async def look() -> str:
+        async def lookup() -> str:
             if self._file.outputs:
                 return await self._permitted(root, write, writes=True)
             try:
-                return await self._tools.looks.in_thread(self._team, root, write)
+                return await self._tools.lookups.in_thread(self._team, root, write)
             except Refused as error:
                 # The operator chose this place, so it is not the job that is wrong.
                 raise Unavailable(str(error)) from error
 
-        real = await self._look(
-            "bad_outputs", f"outputs {root}", look, key=self._file.outputs, trust_s=_TRUST_OUTPUTS_S
+        real = await self._lookup(
+            "bad_outputs", f"outputs {root}", lookup, key=self._file.outputs, trust_s=_TRUST_OUTPUTS_S
         )
         if real and self._request.by_tenant:
             # What was checked is what is written to, wherever a link may lead later.
@@ -344,8 +344,8 @@ class _Examination:
             return
         if outcome == "succeeded" and self._config.retention.results_ms is not None:
             check = partial(retention.check_results_kept, self._store, spec.outputs)
-            look = partial(self._tools.looks.in_thread, self._team, self._store, check)
-            await self._look("bad_dependency", f"the results of job {job}", look)
+            lookup = partial(self._tools.lookups.in_thread, self._team, self._store, check)
+            await self._lookup("bad_dependency", f"the results of job {job}", lookup)
         # An input that the job names itself keeps that name, so the earlier job's id stands in.
         is_taken = input_name.partition("/")[0] in self._file.inputs
         parts = named or {job if is_taken else input_name: ""}
@@ -355,7 +355,7 @@ class _Examination:
         )
 
     async def _earlier(self, job: str, *, may_lack_spec: bool = False) -> _Earlier | None:
-        async def look() -> _Earlier:
+        async def lookup() -> _Earlier:
             # Only an earlier job will do, which also rules out a cycle.
             before = self._request.sequence or self._state.sequence + 1
             while (live := self._state.jobs.get(job)) and live.team == self._team and live.sequence < before:
@@ -369,7 +369,9 @@ class _Examination:
                 return _Earlier(ended.spec, ended.outcome)
             raise Refused(f"team {self._team} has no earlier job with this id that was accepted")
 
-        return await self._look("bad_dependency", f"job {job}", look, key=(self._request.job, may_lack_spec))
+        return await self._lookup(
+            "bad_dependency", f"job {job}", lookup, key=(self._request.job, may_lack_spec)
+        )
 
     async def _rehearse(self, pools: tuple[str, ...]) -> None:
         """Only a dry run knows a namespace's quota and limit range, and a default gives way to those."""
@@ -408,7 +410,7 @@ class _Examination:
         self._findings.pools = verdict.pools
 
     async def _dry_run(self, spec: JobSpec, pools: tuple[str, ...]) -> DryRunAnswer | None:
-        async def look() -> DryRunAnswer:
+        async def lookup() -> DryRunAnswer:
             question = DryRunQuestion(
                 job=self._request.job,
                 team=self._team,
@@ -432,7 +434,9 @@ class _Examination:
             exclude=None if self._request.manifests else {"outputs", "params", "deadline_ms"}
         )
         key = (hash(shape), pools, self._outputs_root)
-        return await self._look("dry_run", "the executor's dry run", look, key=key, trust_s=_TRUST_DRY_RUN_S)
+        return await self._lookup(
+            "dry_run", "the executor's dry run", lookup, key=key, trust_s=_TRUST_DRY_RUN_S
+        )
 
     async def _permitted(self, location: str, call: Callable[[], T], *, writes: bool = False) -> T:
         """Touch a location that the job names only once it is known to be allowed."""
@@ -442,13 +446,13 @@ class _Examination:
             retention.check_not_expiring(self._store, location)
             return call()
 
-        return await self._tools.looks.in_thread(self._team, location, guarded)
+        return await self._tools.lookups.in_thread(self._team, location, guarded)
 
-    async def _look(
+    async def _lookup(
         self,
         code: str,
         subject: str,
-        look: Callable[[], Awaitable[T]],
+        lookup: Callable[[], Awaitable[T]],
         *,
         key: Hashable = (),
         trust_s: float = 0,
@@ -456,7 +460,7 @@ class _Examination:
         """The answer, or None with the problem or the wait noted."""
         key = (self._team, self._request.by_tenant, self._config_revision, key)
         try:
-            return await self._tools.looks.shared(self._asker, subject, look, key=key, trust_s=trust_s)
+            return await self._tools.lookups.shared(self._asker, subject, lookup, key=key, trust_s=trust_s)
         except Refused as error:
             code = "not_allowed" if isinstance(error, allowed.NotAllowed) else code
             self._findings.problems.append(Problem(code=code, message=f"{subject}: {error}"))

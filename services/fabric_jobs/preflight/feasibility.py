@@ -50,10 +50,10 @@ def judge(
     asked = [stock for name, stock in stocks.items() if name in needs.pools or not needs.pools]
     if not any(stock.kinds or stock.pool.machine or stock.pool.grow for stock in asked):
         return Verdict(needs, refusals, unknown="the executor has reported no nodes for it yet")
-    trial = _Trial(needs, config, supply, now_ms)
-    lacks = {stock.pool.name: trial.lacks(stock) for stock in asked}
-    if pools := trial.pools(lacks):
-        return Verdict(trial.confined(asked, pools), refusals, pools)
+    check = _PoolCheck(needs, config, supply, now_ms)
+    lacks = {stock.pool.name: check.lacks(stock) for stock in asked}
+    if pools := check.pools(lacks):
+        return Verdict(check.confined(asked, pools), refusals, pools)
     problem = Problem(code="no_pool_fits", message=_explain(lacks, needs.claim, stocks))
     return Verdict(needs, (*refusals, problem), distance=min(map(shortfalls.distance, lacks.values())))
 
@@ -65,7 +65,7 @@ def unknown_team(config: Config, team: str) -> Problem | None:
     return Problem(code="unknown_team", message=f"there is no team '{team}'; {advice}")
 
 
-class _Trial:
+class _PoolCheck:
     def __init__(self, needs: Requirements, config: Config, supply: Supply, now_ms: int) -> None:
         self._needs = needs
         self._spec = needs.as_spec()

@@ -1,4 +1,4 @@
-"""The two ways in which a look at the outside world can fail."""
+"""The two ways in which a look-up in the outside world can fail."""
 
 
 class Refused(Exception):  # noqa: N818

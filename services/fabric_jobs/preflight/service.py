@@ -18,7 +18,7 @@ from fabric_jobs.preflight.examination import Findings, Request, Tools, examine
 from fabric_jobs.preflight.fleet import Fleet
 from fabric_jobs.preflight.forecast import forecast
 from fabric_jobs.preflight.logins.teams import team_logins
-from fabric_jobs.preflight.looks import Asker, Looks
+from fabric_jobs.preflight.lookups import Asker, Lookups
 from fabric_jobs.preflight.rechecks import Rechecks, what_if
 from fabric_jobs.preflight.registry import Registries
 from fabric_jobs.preflight.updates import examine_update
@@ -45,7 +45,7 @@ _CHECK_PATIENCE_S = 20
 
 class Settings(settings.Settings):
     check_timeout: Duration = Field(2 * MINUTE_MS, gt=0, validate_default=False)
-    """How long one look at a store, registry or repository may take before it is tried again."""
+    """How long one look-up in a store, registry or repository may take before it is tried again."""
     registry_auth_file: FilePath | None = None
     """A Docker `config.json` with logins for private registries."""
     logins: DirectoryPath | None = None
@@ -120,10 +120,10 @@ class Preflight:
         return await self._answer(partial(examine_update, self._tools, question), forecasts=False)
 
     async def _answer(
-        self, look: Callable[[Asker], Coroutine[None, None, Findings]], *, forecasts: bool = True
+        self, lookup: Callable[[Asker], Coroutine[None, None, Findings]], *, forecasts: bool = True
     ) -> CheckAnswer:
         asker = Asker()
-        work = asyncio.create_task(look(asker))
+        work = asyncio.create_task(lookup(asker))
         try:
             if (await asyncio.wait([work], timeout=_CHECK_PATIENCE_S))[1]:
                 return CheckAnswer(unavailable=_still_checking(asker).message)
@@ -219,9 +219,9 @@ async def lead(service: Service) -> None:
         httpx.AsyncClient(timeout=20, limits=httpx.Limits(max_connections=None), cookies=no_cookies) as http,
         team_logins(own.logins, own.kubeconfig, in_cluster=own.team_secrets) as logins,
     ):
-        with closing(Looks(own.check_timeout / SECOND_MS)) as looks:
+        with closing(Lookups(own.check_timeout / SECOND_MS)) as lookups:
             registries = Registries(http, own.registry_auth_file, insecure)
-            tools = Tools(service, looks, registries, fleet, own.store_location, private, logins)
+            tools = Tools(service, lookups, registries, fleet, own.store_location, private, logins)
             preflight = Preflight(tools)
             with service.observing(preflight.observe):
                 async with (

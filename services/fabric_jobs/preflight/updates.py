@@ -5,7 +5,7 @@ from typing import Any
 
 from fabric_jobs.preflight.drafting import earlier_job
 from fabric_jobs.preflight.examination import Findings, Request, Tools, examine
-from fabric_jobs.preflight.looks import Asker
+from fabric_jobs.preflight.lookups import Asker
 from fabric_schemas.problems import Problem, UpdateQuestion
 from fabric_schemas.records import Job
 from fabric_schemas.spec import JobSpec

@@ -1,6 +1,6 @@
 """The cheapest set of machines that holds a batch of replicas, or one close to it.
 
-Each round fills machines greedily by the worth of what they hold, then corrects each need's worth to its
+Each round fills machines greedily by the value of what they hold, then corrects each need's value to its
 share of the machine that it landed on (sequential value correction). The cheapest round wins.
 """
 
@@ -13,7 +13,7 @@ from fabric_jobs.capacity.needs import Bin, Need
 from fabric_jobs.capacity.offers import Offer
 
 MOST_ROUNDS = 12
-MOST_TRIAL_FILLS = 400_000
+MOST_FILLS = 400_000
 """Bounds the time of one packing: a large batch gets fewer rounds."""
 MOST_MACHINES_TO_MERGE = 40
 
@@ -43,22 +43,22 @@ def _thrifty(offers: Sequence[Offer], budget: Budget) -> Costs:
 
 def _search(demand: Mapping[Need, int], costs: Costs, budget: Budget) -> list[Bin] | None:
     by_cost = sorted(costs, key=costs.__getitem__)
-    worth = {need: _first_worth(need, costs) for need in demand}
+    values = {need: _first_value(need, costs) for need in demand}
     best, best_cost = None, float("inf")
-    rounds = max(1, min(MOST_ROUNDS, MOST_TRIAL_FILLS // (len(demand) ** 2 * len(costs))))
+    rounds = max(1, min(MOST_ROUNDS, MOST_FILLS // (len(demand) ** 2 * len(costs))))
     for _ in range(rounds if len(demand) > 1 else 1):
         left = budget.copy()
-        bins = _greedy(demand, worth, costs, left)
+        bins = _greedy(demand, values, costs, left)
         if bins is None:
             break
         bins = _improved(bins, by_cost, costs, left)
         if (cost := sum(costs[each.offer] for each in bins)) < best_cost:
             best, best_cost = bins, cost
-        worth = _corrected(worth, demand, bins, costs)
+        values = _corrected(values, demand, bins, costs)
     return best
 
 
-def _first_worth(need: Need, costs: Costs) -> float:
+def _first_value(need: Need, costs: Costs) -> float:
     """Between what a replica costs alone and what it costs on a machine that is full of its like."""
     usable = [offer for offer in costs if offer in need.per_machine]
     alone = min(costs[offer] for offer in usable)
@@ -66,42 +66,42 @@ def _first_worth(need: Need, costs: Costs) -> float:
 
 
 def _greedy(
-    demand: Mapping[Need, int], worth: Mapping[Need, float], costs: Costs, budget: Budget
+    demand: Mapping[Need, int], values: Mapping[Need, float], costs: Costs, budget: Budget
 ) -> list[Bin] | None:
     left = Counter(demand)
-    order = sorted(demand, key=worth.__getitem__, reverse=True)
+    order = sorted(demand, key=values.__getitem__, reverse=True)
     bins: list[Bin] = []
-    trials: dict[Offer, Bin] = {}
+    candidates: dict[Offer, Bin] = {}
     while left:
-        # A trial that uses only replicas that are still left would come out the same again.
-        trials = {
-            offer: trial
-            if (trial := trials.get(offer)) and trial.held <= left
+        # A candidate that uses only replicas that are still left would come out the same again.
+        candidates = {
+            offer: candidate
+            if (candidate := candidates.get(offer)) and candidate.held <= left
             else _filled(offer, order, left)
             for offer in costs
             if budget.allows(offer.charges)
         }
         best = max(
-            trials.values(),
-            key=lambda trial: (
-                sum(worth[need] * count for need, count in trial.held.items()) / costs[trial.offer]
+            candidates.values(),
+            key=lambda candidate: (
+                sum(values[need] * count for need, count in candidate.held.items()) / costs[candidate.offer]
             ),
             default=None,
         )
         if best is None or not best.held:
             return None
-        bins.append(trials.pop(best.offer))
+        bins.append(candidates.pop(best.offer))
         budget.charge(best.offer.charges)
         left -= best.held
     return bins
 
 
 def _filled(offer: Offer, order: Sequence[Need], left: Mapping[Need, int]) -> Bin:
-    trial = Bin(offer)
+    candidate = Bin(offer)
     for need in order:
         if need in left:
-            trial.add(need, left[need])
-    return trial
+            candidate.add(need, left[need])
+    return candidate
 
 
 def _improved(bins: list[Bin], by_cost: Sequence[Offer], costs: Costs, budget: Budget) -> list[Bin]:
@@ -133,16 +133,16 @@ def _improved(bins: list[Bin], by_cost: Sequence[Offer], costs: Costs, budget: B
 def _holding(offer: Offer, held: Mapping[Need, int]) -> Bin | None:
     if not all(need.per_machine.get(offer, 0) >= count for need, count in held.items()):
         return None
-    trial = Bin(offer)
-    return trial if all(trial.add(need, count) == count for need, count in held.items()) else None
+    candidate = Bin(offer)
+    return candidate if all(candidate.add(need, count) == count for need, count in held.items()) else None
 
 
 def _corrected(
-    worth: Mapping[Need, float], demand: Mapping[Need, int], bins: Sequence[Bin], costs: Costs
+    values: Mapping[Need, float], demand: Mapping[Need, int], bins: Sequence[Bin], costs: Costs
 ) -> dict[Need, float]:
     paid = dict.fromkeys(demand, 0.0)
     for each in bins:
-        rate = costs[each.offer] / sum(worth[need] * count for need, count in each.held.items())
+        rate = costs[each.offer] / sum(values[need] * count for need, count in each.held.items())
         for need, count in each.held.items():
-            paid[need] += rate * worth[need] * count
-    return {need: (worth[need] + paid[need] / demand[need]) / 2 for need in demand}
+            paid[need] += rate * values[need] * count
+    return {need: (values[need] + paid[need] / demand[need]) / 2 for need in demand}

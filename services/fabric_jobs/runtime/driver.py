@@ -37,7 +37,7 @@ class _Driver:
     async def run(self) -> None:
         self._boundary.is_armed = True
         while True:
-            self._recall_suspensions()
+            self._restore_suspensions()
             self._is_stale = False
             self._rules = self._build(self._state)
             self._collect_errors()
@@ -128,7 +128,7 @@ class _Driver:
             events += _saying(service.name, job, reason)
         await self._write(events, service.now_ms())
 
-    def _recall_suspensions(self) -> None:
+    def _restore_suspensions(self) -> None:
         now_ms, known = self._service.now_ms(), self._boundary.suspended
         self._boundary.suspended = {
             job.id: until_ms

@@ -115,7 +115,7 @@ def _visit(client: "Client", job: str, command: list[str], tty: bool) -> int:
     from fabric_jobs.cli.following import finish, follow
     from fabric_jobs.cli.output import note
     from fabric_jobs.cli.terminal import attach
-    from fabric_jobs.cli.wording import standing
+    from fabric_jobs.cli.wording import status_line
 
     view = follow(client, client.job(job), until=lambda view: view.phase == "running")
     if view.phase.is_final:
@@ -123,7 +123,7 @@ def _visit(client: "Client", job: str, command: list[str], tty: bool) -> int:
     note(f"You are in {job}. What you put in $FABRIC_OUTPUT_DIR is kept.")
     code = attach(client, job, ["sh", "-c", _ARRIVE, "sh", *command], replica=0, tty=tty)
     view = client.job(job, wait_s=_ENDING_S)
-    note(standing(client.wait(job) if view.phase == "publishing" else view))
+    note(status_line(client.wait(job) if view.phase == "publishing" else view))
     return code
 
 
@@ -141,7 +141,7 @@ def forward(
     from fabric_jobs.cli.following import follow
     from fabric_jobs.cli.output import note, say
     from fabric_jobs.cli.terminal import leaving_on_signals
-    from fabric_jobs.cli.wording import standing
+    from fabric_jobs.cli.wording import status_line
     from fabric_jobs.client import Client, inside
 
     pairs = [_pair(text) for text in ports]
@@ -159,7 +159,7 @@ def forward(
             say(f"http://{inside.LOOPBACK}:{bound} leads to port {port} of {job}")
         note("Ctrl-C stops forwarding. The job goes on.")
         ended = client.wait(job)
-    note(standing(ended))
+    note(status_line(ended))
 
 
 def _show(error: Exception) -> None:

@@ -57,7 +57,7 @@ def logs(
     from fabric_jobs.cli.following import print_output
     from fabric_jobs.cli.output import note
     from fabric_jobs.cli.sweeps import jobs_of
-    from fabric_jobs.cli.wording import standing
+    from fabric_jobs.cli.wording import status_line
     from fabric_jobs.client import Client
     from fabric_jobs.client.inside import lines_of_all
 
@@ -67,7 +67,7 @@ def logs(
             if view is not named:
                 print_output([f"==> {view.id} <==\n"])
             if not view.runs:
-                note("No run has started.", standing(view))
+                note("No run has started.", status_line(view))
             if all_replicas:
                 lines = lines_of_all(client, view.id, run=run, follow=follow, tail=tail)
                 print_output(f"[{number}] {line}\n" for number, line in lines)

@@ -33,7 +33,7 @@ def status(
     from fabric_jobs.cli import sweeps
     from fabric_jobs.cli.following import look_up
     from fabric_jobs.cli.output import print_json, say, write_bytes
-    from fabric_jobs.cli.wording import standing
+    from fabric_jobs.cli.wording import status_line
     from fabric_jobs.client import Client, RefusedError
     from fabric_schemas.api.jobs import JobView
 
@@ -47,10 +47,10 @@ def status(
         elif isinstance(view, JobView):
             _print_job(view)
         elif view.steps and not sort:
-            say(standing(view))
+            say(status_line(view))
             sweeps.print_steps(view)
         else:
-            say(standing(view))
+            say(status_line(view))
             try:
                 sweeps.print_sweep_table(client.table(view.id, sort=sort, descending=descending))
             except RefusedError as error:

@@ -132,12 +132,12 @@ def _change(job: str, act: "Callable[[Client, str], JobView]", as_json: bool) ->
 
 def _show(view: "JobView | SweepView", as_json: bool) -> None:
     from fabric_jobs.cli.output import print_json, say
-    from fabric_jobs.cli.wording import note_lines, standing
+    from fabric_jobs.cli.wording import note_lines, status_line
     from fabric_schemas.api.jobs import JobView
 
     if as_json:
         print_json(view)
     else:
-        say(standing(view))
+        say(status_line(view))
         for line in note_lines(view.notes if isinstance(view, JobView) else ()):
             say(line)

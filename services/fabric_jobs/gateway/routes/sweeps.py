@@ -31,7 +31,7 @@ class _Sweep(NamedTuple):
     async def view(self, gateway: Gateway) -> SweepView:
         # A repair may have come meanwhile.
         latest = latest_attempts(await gateway.view.members(self.id))
-        return await groups.standing(gateway, self.id, list(latest.values()))
+        return await groups.sweep_view(gateway, self.id, list(latest.values()))
 
 
 async def named(sweep: str, gateway: Live, _: Anyone) -> _Sweep:

@@ -53,13 +53,13 @@ async function advance(attempt, form) {
   redraw();
 }
 
-export function drawDialog(offered, standing) {
+export function drawDialog(offered, statusText) {
   const attempt = current;
   if (!attempt || !(attempt.action.title || attempt.error || host.firstChild)) return;
   const fresh = offered.find(({ name }) => name === attempt.action.name);
   attempt.action = fresh ?? attempt.action;
   const isMoot = !fresh && !attempt.isBusy && !attempt.action.isHarmless;
-  const content = attempt.report ? notice("Done", attempt.report) : isMoot ? notice("Things have changed", [standing]) : question(attempt);
+  const content = attempt.report ? notice("Done", attempt.report) : isMoot ? notice("Things have changed", [statusText]) : question(attempt);
   const onsubmit = (event) => {
     event.preventDefault();
     if (!attempt.isBusy && !isMoot && !attempt.report) advance(attempt, event.target);

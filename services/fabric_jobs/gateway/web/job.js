@@ -57,7 +57,7 @@ export function isMoving({ job, log, use, manifest, past }) {
 
 const phaseOf = (job) => (isStopping(job) ? "stopping" : job.phase);
 export const title = ({ job }) => `${job.name || job.id}: ${phaseOf(job)}`;
-export const standing = ({ job }) => [`The phase of ${job.name || job.id} is now ${phaseOf(job)}. `, !isStopping(job) && prose(job.message)];
+export const statusText = ({ job }) => [`The phase of ${job.name || job.id} is now ${phaseOf(job)}. `, !isStopping(job) && prose(job.message)];
 
 export function view(data, context) {
   const { job, why, intervals, past, log, use, folder, manifest, isReadable } = data;

@@ -2,7 +2,7 @@
 //
 // A page is a module with `load(route, {caller, previous})`, which gives its data, and `view(data, context)`. It may have:
 //   title(data)             for the tab
-//   actions(data, context)  what can be done now, and `standing(data)`, which says why one of them no longer can
+//   actions(data, context)  what can be done now, and `statusText(data)`, which says why one of them no longer can
 //   everyMs                 the least time between two loads
 //   isMoving(data)          to be loaded though the log is still
 //   filtersByItself         if its data does not depend on the query
@@ -86,7 +86,7 @@ function draw() {
   patch(notice, problem && h("p", `${problem.message} What you see may be out of date. Trying again.`));
   const content = data ? page.view(data, context) : error ? failure(error, context) : h("p.empty.loading", "Loading…");
   patch(main, h("div.page", { "data-key": route.path, "aria-busy": !screen.data && !error && "true" }, content));
-  drawDialog(data ? (page.actions?.(data, context) ?? []) : [], data ? page.standing?.(data) : error?.message);
+  drawDialog(data ? (page.actions?.(data, context) ?? []) : [], data ? page.statusText?.(data) : error?.message);
   document.title = `${(data && page.title?.(data)) || capital(route.section)} · Fabric`;
   if (place && (screen.data || error)) {
     screen.place = null;

@@ -17,7 +17,7 @@ export async function load({ id }) {
 }
 
 export const title = ({ node }) => `${node.name}: ${node.status}`;
-export const standing = ({ node }) => `${node.name} is now ${node.status}.`;
+export const statusText = ({ node }) => `${node.name} is now ${node.status}.`;
 
 export function actions({ node }, { caller, reload }) {
   if (!caller.is_operator) return [];

@@ -45,7 +45,7 @@ function nameOf({ id, steps }, member) {
 }
 
 export const title = ({ sweep, name }) => `${name}: ${sweep.phase}`;
-export const standing = ({ sweep, name }) => `${name} now has ${tally(sweep)}.`;
+export const statusText = ({ sweep, name }) => `${name} now has ${tally(sweep)}.`;
 
 export function view(data, context) {
   const { sweep, member, results, name } = data;

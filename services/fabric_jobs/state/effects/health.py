@@ -20,7 +20,7 @@ _FAILURES_KEPT = 256
 """For a node. Those that it ate beyond these get no retry back."""
 _SWEEPS_KEPT = 256
 _GANG_FAILURES_KEPT = 32
-_RUNS_RECALLED = 8
+_RUNS_LOOKED_BACK = 8
 
 
 def weigh_exit(state: Tables, event: Exited, _: Entry) -> None:
@@ -99,7 +99,7 @@ def _count_against(health: Health, name: str, failure: Failure) -> None:
 def _note_result_elsewhere(health: Health, job: Job, *, succeeded: bool) -> bool:
     """Tell the job's earlier failures how its latest run went. Says whether any was on wholly other nodes."""
     now, is_news = set(job.run.nodes), False
-    earlier = {slot.node for run in job.runs[-_RUNS_RECALLED:-1] for slot in run.slots} - now
+    earlier = {slot.node for run in job.runs[-_RUNS_LOOKED_BACK:-1] for slot in run.slots} - now
     failures = [each for name in earlier & health.by_node.keys() for each in health.by_node[name].failures]
     for failure in (*failures, *(gang.failure for gang in health.gang_failures)):
         if failure.job != job.id or job.runs[failure.run - 1].is_excused:

@@ -20,7 +20,7 @@ def count_claim(state: Tables, event: Accepted, _: Entry) -> None:
         state.mix.add(claim, event.spec.replicas)
 
 
-def recall_earlier_jobs(state: Tables, event: Accepted, _: Entry) -> None:
+def note_earlier_jobs(state: Tables, event: Accepted, _: Entry) -> None:
     """Preflight accepts a job only after ones that are live or succeeded, so a forgotten one did succeed."""
     for earlier in () if event.spec.when == "any" else event.spec.after:
         if state.ended.forgotten and earlier not in state.jobs and not state.ended.outcome(earlier):

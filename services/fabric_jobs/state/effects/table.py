@@ -81,7 +81,7 @@ _EFFECTS: dict[Scope, dict[Effect, tuple[type[Event], ...]]] = {
         queue.reserve: (policy.Reserved,),
         queue.unreserve: (policy.Unreserved, jobs.Admitted, jobs.Abandoned, *_INTERRUPTIONS),
         queue.count_claim: (jobs.Accepted,),
-        queue.recall_earlier_jobs: (jobs.Accepted,),
+        queue.note_earlier_jobs: (jobs.Accepted,),
     },
     Scope.POLICY: {
         history.note_estimate: (policy.Estimated,),

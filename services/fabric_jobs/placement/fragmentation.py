@@ -1,7 +1,7 @@
-"""What a node's free capacity is worth to the jobs that are likely to come.
+"""The fragmentation score: how much of a node's free GPUs the jobs that are likely to come could use.
 
 This is fragmentation gradient descent (Weng et al., ATC 2023), with one more term. That paper counts a GPU as
-lost once the CPU beside it is too little for one more job. Here it also starts to lose worth as soon as the
+lost once the CPU beside it is too little for one more job. Here it also starts to count for less once the
 CPU, memory or scratch beside it is too little to put all of the node's free GPUs to work.
 """
 
@@ -15,7 +15,7 @@ from fabric_jobs.capacity.terms import terms_of
 from fabric_schemas.claim import WHOLE_GPU, Claim
 
 _FED_WEIGHT = 1 / 32
-"""The part of a GPU's worth that depends on there being enough beside it for all of the node's GPUs.
+"""The part of a GPU's score that depends on there being enough beside it for all of the node's GPUs.
 
 It is small, to settle near ties. More would gather the spare CPU into holes that jobs without GPUs then fill.
 """
@@ -31,8 +31,8 @@ class Free(NamedTuple):
     gpu_milli: tuple[int, ...]
 
 
-class Appraiser:
-    """Appraises by one mix, in thousandths of a GPU, many nodes at a time."""
+class FragmentationScorer:
+    """Scores by one mix of claims, many nodes at a time."""
 
     def __init__(self, typical: Sequence[tuple[Claim, float]]) -> None:
         self._terms = [terms_of(claim) for claim, _ in typical]
@@ -42,7 +42,7 @@ class Appraiser:
         self._row_of: dict[Shape, int] = {}
         self._by_shape = np.empty((0, 3, len(typical)))
 
-    def appraise(self, states: Sequence[Free]) -> list[float]:
+    def usable_milli(self, states: Sequence[Free]) -> list[float]:
         rows = [self._row(state.shape) for state in states]
         per_card, need, weight = self._by_shape[rows].transpose(1, 0, 2)
         width = max(len(state.gpu_milli) for state in states)
@@ -57,8 +57,8 @@ class Appraiser:
             np.minimum(replicas, have[:, None] / np.maximum(each, 1), out=replicas, where=each > 0)
         usable *= (usable >= need) & (replicas >= 1)
         fed = np.minimum(usable, np.maximum(replicas, 0) * need)
-        worth = ((1 - _FED_WEIGHT) * usable + _FED_WEIGHT * fed) * weight
-        return list(worth.sum(axis=1).tolist())
+        scores = ((1 - _FED_WEIGHT) * usable + _FED_WEIGHT * fed) * weight
+        return list(scores.sum(axis=1).tolist())
 
     def _row(self, shape: Shape) -> int:
         if shape not in self._row_of:

@@ -1,4 +1,4 @@
-"""Looks at the outside world, shared between jobs and kept out of each other's way."""
+"""Look-ups in the outside world, shared between jobs and kept out of each other's way."""
 
 import asyncio
 import time
@@ -34,7 +34,7 @@ class Asker:
     """What it is waiting for, in words."""
 
 
-class _Look(NamedTuple):
+class _Lookup(NamedTuple):
     started_s: float
     task: asyncio.Future[Any]
 
@@ -49,12 +49,12 @@ class _Look(NamedTuple):
         return self.started_s >= max(asker.arrived_s, 0 if isinstance(error, Refused) else asker.failed_s)
 
 
-class Looks:
-    """A look that began after a job arrived is as good as the job's own, so a sweep costs one of each."""
+class Lookups:
+    """A look-up that began after a job arrived is as good as the job's own, so a sweep costs one of each."""
 
     def __init__(self, timeout_s: float) -> None:
         self.timeout_s = timeout_s
-        self._looks: OrderedDict[Hashable, _Look] = OrderedDict()
+        self._lookups: OrderedDict[Hashable, _Lookup] = OrderedDict()
         self._running: set[asyncio.Future[Any]] = set()
         # Apart, since a checkout is packed in a thread while it has its turn.
         self._servers, self._stores = Bulkheads(SHARES), Bulkheads(SHARES)
@@ -63,22 +63,22 @@ class Looks:
         self,
         asker: Asker,
         what: str,
-        look: Callable[[], Awaitable[T]],
+        lookup: Callable[[], Awaitable[T]],
         *,
         key: Hashable = (),
         trust_s: float = 0,
     ) -> T:
-        """The answer of `look`, known by `what` and `key`. A good one is also trusted for `trust_s`."""
-        known = self._looks.get((what, key))
+        """The answer of `lookup`, known by `what` and `key`. A good one is also trusted for `trust_s`."""
+        known = self._lookups.get((what, key))
         if known is None or not known.serves(asker, trust_s):
-            known = self._looks[what, key] = _Look(
-                time.monotonic(), asyncio.ensure_future(self._bounded(look))
+            known = self._lookups[what, key] = _Lookup(
+                time.monotonic(), asyncio.ensure_future(self._bounded(lookup))
             )
             self._running.add(known.task)
             known.task.add_done_callback(self._finished)
-            self._looks.move_to_end((what, key))
-            if len(self._looks) > _REMEMBERED:
-                self._looks.popitem(last=False)
+            self._lookups.move_to_end((what, key))
+            if len(self._lookups) > _REMEMBERED:
+                self._lookups.popitem(last=False)
         if not known.task.done():
             asker.awaiting.append(what)
             try:
@@ -113,10 +113,10 @@ class Looks:
             task.cancel()
         self._stores.close()
 
-    async def _bounded(self, look: Callable[[], Awaitable[T]]) -> T:
+    async def _bounded(self, lookup: Callable[[], Awaitable[T]]) -> T:
         try:
             async with asyncio.timeout(self.timeout_s):
-                return await look()
+                return await lookup()
         except TimeoutError:
             raise Unavailable(f"no answer in {format_duration(int(self.timeout_s * SECOND_MS))}") from None
 
