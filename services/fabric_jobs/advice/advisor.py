@@ -54,7 +54,7 @@ class Advisor:
         """Why a job waits, if there is anything to add to the log's reason, and what lies ahead of it."""
         with self.at(now_ms) as context:
             reason, outlook = _Advice(context).on(job, in_full=True)
-            return _worth_telling(job, reason), outlook
+            return _reason_to_show(job, reason), outlook
 
     def prospects(
         self, jobs: Iterable[Job], now_ms: int
@@ -64,7 +64,7 @@ class Advisor:
             advice = _Advice(context)
             for job in jobs:
                 reason, outlook = advice.on(job, in_full=False)
-                yield job, _worth_telling(job, reason), outlook.estimate
+                yield job, _reason_to_show(job, reason), outlook.estimate
 
     def preview(
         self, team: str, spec: JobSpec, now_ms: int, submitter: str | None = None, name: str = ""
@@ -173,7 +173,7 @@ def _not_before(time_ms: int, outlook: Outlook) -> Outlook:
     return Outlook(estimate=told.model_copy(update=later))
 
 
-def _worth_telling(job: Job, found: Reason | None) -> Reason | None:
+def _reason_to_show(job: Job, found: Reason | None) -> Reason | None:
     # Who displaced it is worth more to its owner than that the fleet is full.
     was_displaced = isinstance(job.reason, Requeued) and job.run.stop is not None
     return None if was_displaced and isinstance(found, NoRoom) else found

@@ -52,7 +52,7 @@ class Calibration:
             fitted = design @ self._bias
         self._left = errors - fitted
         # It tells of the error's scale only once it has outlasted its estimate.
-        self._telling = np.concatenate([np.ones(len(ended)), 1 / (1 + odds)])
+        self._scale_weights = np.concatenate([np.ones(len(ended)), 1 / (1 + odds)])
         self._stretch = np.exp(history.stretch_at(now_ms))
 
     def waits_ms(self, features: tuple[float, ...]) -> list[int]:
@@ -60,7 +60,7 @@ class Calibration:
         own = np.array(features)
         likeness = self._weights * np.exp(-np.square(self._features - own).sum(axis=1) / _NEIGHBOURHOOD)
         middle = likeness @ self._left / (likeness.sum() + _FIRST_WAITS)
-        likeness *= self._telling
+        likeness *= self._scale_weights
         deviation = likeness @ abs(self._left - middle) / _MEAN_DEVIATION
         scale = (deviation + _FIRST_WAITS * _FIRST_SCALE) / (likeness.sum() + _FIRST_WAITS)
         design = np.array([1, *own - (own if self._centre is None else self._centre)])

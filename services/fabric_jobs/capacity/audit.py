@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Mapping
 from importlib.resources import files
 
-from fabric_jobs.capacity.terms import version_of
+from fabric_jobs.capacity.shape_fit import version_of
 from fabric_schemas.config.pools import Slices
 from fabric_schemas.node import AuditLine, Node
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fabric_jobs.capacity.node_state import NodeState
-from fabric_jobs.capacity.terms import Terms, terms_of
+from fabric_jobs.capacity.shape_fit import ShapeFit, fit_by_shape
 from fabric_jobs.capacity.wiring import Cell, paired, unmet_wiring
 from fabric_schemas.claim import WHOLE_GPU, Claim, Slot
 from fabric_schemas.mig import Partition, profiles_of
@@ -31,21 +31,21 @@ _NO_DEVICES = Choice((), WHOLE_GPU)
 
 def fit(claim: Claim, node: NodeState) -> Slot | None:
     """The tightest slot for one replica, if there is any."""
-    terms = terms_of(claim)[node.shape]
-    found = choices(claim, terms, node) if is_eligible(claim, terms, node) else None
+    shape_fit = fit_by_shape(claim)[node.shape]
+    found = choices(claim, shape_fit, node) if is_eligible(claim, shape_fit, node) else None
     return slot_of(claim, node, found[0]) if found else None
 
 
 def replicas_that_fit(claim: Claim, node: NodeState, most: int = UNLIMITED) -> int:
     """How many replicas the node could take at once, counting no further than `most`."""
-    terms = terms_of(claim)[node.shape]
-    return count_on(claim, terms, node, most) if is_eligible(claim, terms, node) else 0
+    shape_fit = fit_by_shape(claim)[node.shape]
+    return count_on(claim, shape_fit, node, most) if is_eligible(claim, shape_fit, node) else 0
 
 
 def unmet(claim: Claim, node: NodeState) -> list[Unmet]:
     """Everything that keeps the claim off the node, the lasting first. Empty exactly when it fits."""
-    terms = terms_of(claim)[node.shape]
-    found = [*terms.unmet, *unmet_labels(claim, node)]
+    shape_fit = fit_by_shape(claim)[node.shape]
+    found = [*shape_fit.unmet, *unmet_labels(claim, node)]
     ruled_out = {each.constraint for each in found}
     if not node.ready:
         found.append(Unmet(constraint="ready", lasting=False))
@@ -53,8 +53,8 @@ def unmet(claim: Claim, node: NodeState) -> list[Unmet]:
         found.append(Unmet(constraint="cordon", lasting=False))
     if node.tenancy and node.tenancy.closed:
         found.append(Unmet(constraint="leaving", lasting=False))
-    if terms.cells and not choices(claim, terms, node):
-        found += _unmet_devices(claim, terms, node)
+    if shape_fit.cells and not choices(claim, shape_fit, node):
+        found += _unmet_devices(claim, shape_fit, node)
     for name, need, have in _sizes(claim, node):
         if need > max(0, have) and name not in ruled_out:
             found.append(Unmet(constraint=name, need=need, have=max(0, have), lasting=False))
@@ -69,48 +69,48 @@ def unmet_labels(claim: Claim, node: NodeState) -> list[Unmet]:
     ]
 
 
-def is_eligible(claim: Claim, terms: Terms, node: NodeState) -> bool:
+def is_eligible(claim: Claim, shape_fit: ShapeFit, node: NodeState) -> bool:
     """Everything but the choice of devices."""
-    if terms.unmet or not node.open or not node.holds(claim):
+    if shape_fit.unmet or not node.open or not node.holds(claim):
         return False
     return not claim.node_labels or all(node.label(name) == value for name, value in claim.node_labels)
 
 
-def slots_on(claim: Claim, terms: Terms, node: NodeState) -> Iterator[Slot]:
+def slots_on(claim: Claim, shape_fit: ShapeFit, node: NodeState) -> Iterator[Slot]:
     """Slots for as many replicas as an eligible node could take at once.
 
     Cells share no cards and one profile's positions do not overlap, so no other order would find more.
     """
-    while node.holds(claim) and (found := choices(claim, terms, node)):
+    while node.holds(claim) and (found := choices(claim, shape_fit, node)):
         slot = slot_of(claim, node, found[0])
         yield slot
         node = node.copy()
         node.take(claim, slot)
 
 
-def count_on(claim: Claim, terms: Terms, node: NodeState, most: int = UNLIMITED) -> int:
+def count_on(claim: Claim, shape_fit: ShapeFit, node: NodeState, most: int = UNLIMITED) -> int:
     for _, need, have in _sizes(claim, node):
         if need and have < need * most:
             most = max(0, have) // need
-    if not terms.cards:
+    if not shape_fit.cards:
         return most
-    if terms.plain:
-        return min(most, node.free_gpu_milli.count(WHOLE_GPU) // terms.cards)
-    return sum(1 for _ in zip(range(most), slots_on(claim, terms, node), strict=False))
+    if shape_fit.plain:
+        return min(most, node.free_gpu_milli.count(WHOLE_GPU) // shape_fit.cards)
+    return sum(1 for _ in zip(range(most), slots_on(claim, shape_fit, node), strict=False))
 
 
-def choices(claim: Claim, terms: Terms, node: NodeState) -> list[Choice]:
+def choices(claim: Claim, shape_fit: ShapeFit, node: NodeState) -> list[Choice]:
     """The ways to give one replica its devices that differ in more than their names, the tightest first."""
-    if not terms.cards:
+    if not shape_fit.cards:
         return [_NO_DEVICES]
     ranked: list[tuple[tuple[int, ...], Choice]] = []
-    for cell in terms.cells:
+    for cell in shape_fit.cells:
         if not cell.groups:
-            ranked += _in_cell(terms, node, cell, ())
+            ranked += _in_cell(shape_fit, node, cell, ())
         elif claim.nic_count > 1:
             ranked += _across_groups(claim, node, cell)
         elif free := [index for index in cell.groups[0].nics if node.free_nics[index] > 0]:
-            ranked += _in_cell(terms, node, cell, (free[0],))
+            ranked += _in_cell(shape_fit, node, cell, (free[0],))
     ranked.sort()
     return [choice for _, choice in ranked]
 
@@ -148,18 +148,18 @@ def _across_groups(claim: Claim, node: NodeState, cell: Cell) -> Iterator[tuple[
 
 
 def _in_cell(
-    terms: Terms, node: NodeState, cell: Cell, nics: tuple[int, ...]
+    shape_fit: ShapeFit, node: NodeState, cell: Cell, nics: tuple[int, ...]
 ) -> Iterator[tuple[tuple[int, ...], Choice]]:
-    free, grants = node.free_gpu_milli, terms.grants
+    free, grants = node.free_gpu_milli, shape_fit.grants
     roomy = [index for index in cell.devices if free[index] >= grants[index]]
-    if terms.cards > 1 or terms.plain:
-        if len(roomy) >= terms.cards:
-            yield (len(roomy),), Choice(tuple(roomy[: terms.cards]), WHOLE_GPU, nics)
+    if shape_fit.cards > 1 or shape_fit.plain:
+        if len(roomy) >= shape_fit.cards:
+            yield (len(roomy),), Choice(tuple(roomy[: shape_fit.cards]), WHOLE_GPU, nics)
         return
     seen = set()
     for index in roomy:
-        if index in terms.partitions:
-            if partition := _best_partition(terms, node, index):
+        if index in shape_fit.partitions:
+            if partition := _best_partition(shape_fit, node, index):
                 yield (
                     (partition.milli, free[index], len(roomy)),
                     Choice((index,), partition.milli, nics, partition),
@@ -169,7 +169,7 @@ def _in_cell(
             yield (*like, len(roomy)), Choice((index,), grants[index], nics)
 
 
-def _best_partition(terms: Terms, node: NodeState, device: int) -> Partition | None:
+def _best_partition(shape_fit: ShapeFit, node: NodeState, device: int) -> Partition | None:
     """The smallest that is free, at the position that rules out the least of the others."""
     used, every = node.mig_masks.get(device, 0), profiles_of(node.shape.node.gpus[device])
 
@@ -180,7 +180,7 @@ def _best_partition(terms: Terms, node: NodeState, device: int) -> Partition | N
 
     fitting = (
         each
-        for each in terms.partitions[device]
+        for each in shape_fit.partitions[device]
         if not each.mask & used and each.milli <= node.free_gpu_milli[device]
     )
     return min(fitting, key=harm, default=None)
@@ -197,19 +197,21 @@ def _sizes(claim: Claim, node: NodeState) -> tuple[tuple[str, int, int], ...]:
     return sizes
 
 
-def _unmet_devices(claim: Claim, terms: Terms, node: NodeState) -> list[Unmet]:
+def _unmet_devices(claim: Claim, shape_fit: ShapeFit, node: NodeState) -> list[Unmet]:
     free, gpus = node.free_gpu_milli, node.node.gpus
     roomy = [
         index
-        for index, milli in terms.grants.items()
-        if (_best_partition(terms, node, index) if index in terms.partitions else free[index] >= milli)
+        for index, milli in shape_fit.grants.items()
+        if (
+            _best_partition(shape_fit, node, index) if index in shape_fit.partitions else free[index] >= milli
+        )
     ]
-    if len(roomy) >= terms.cards:
+    if len(roomy) >= shape_fit.cards:
         nics = [index for index, count in enumerate(node.free_nics) if count > 0]
         return unmet_wiring(claim, node.node, roomy, nics, lasting=False)
-    if sum(gpus[index].healthy for index in terms.grants) < terms.cards:
+    if sum(gpus[index].healthy for index in shape_fit.grants) < shape_fit.cards:
         return [Unmet(constraint="health", lasting=False)]
     if claim.mig_profile:
         return [Unmet(constraint="mig_profile", need=claim.mig_profile, lasting=False)]
-    have = len(roomy) * WHOLE_GPU or max(0, *(free[index] for index in terms.grants))
-    return [Unmet(constraint="gpu", need=terms.least_milli, have=have, lasting=False)]
+    have = len(roomy) * WHOLE_GPU or max(0, *(free[index] for index in shape_fit.grants))
+    return [Unmet(constraint="gpu", need=shape_fit.least_milli, have=have, lasting=False)]

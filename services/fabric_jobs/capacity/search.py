@@ -9,7 +9,7 @@ from fabric_jobs.capacity.fit import count_on, is_eligible, slots_on
 from fabric_jobs.capacity.ledger import Ledger
 from fabric_jobs.capacity.node_state import NodeState
 from fabric_jobs.capacity.roles import room_for_roles
-from fabric_jobs.capacity.terms import TermsByShape, terms_of
+from fabric_jobs.capacity.shape_fit import FitByShape, fit_by_shape
 from fabric_jobs.capacity.topology import Offer
 from fabric_schemas.claim import Slot
 from fabric_schemas.config.pools import Level
@@ -36,21 +36,21 @@ def find_room(
     if spec.roles and spec.is_unlike:
         for_part = partial(find_room, ledger, job=job, now_ms=now_ms, pools=pools, avoid=avoid, first=first)
         return room_for_roles(ledger, spec, for_part, barred)
-    terms, pools = terms_of(spec.claim), pools or spec.pools
+    fits, pools = fit_by_shape(spec.claim), pools or spec.pools
     for shunned in (avoid, ()) if avoid else ((),):
         nodes = (
             node
-            for node in _candidates(ledger, terms, pools, barred)
+            for node in _candidates(ledger, fits, pools, barred)
             if node.name not in shunned and not node.refusal(spec, job, now_ms)
         )
         search = partial(_room_around, set(first)) if first else _room
-        if room := search(terms, spec, nodes, ledger.levels):
+        if room := search(fits, spec, nodes, ledger.levels):
             return room
     return None
 
 
 def _room_around(
-    kept: set[str], terms: TermsByShape, spec: JobSpec, nodes: Iterable[NodeState], levels: Sequence[Level]
+    kept: set[str], fits: FitByShape, spec: JobSpec, nodes: Iterable[NodeState], levels: Sequence[Level]
 ) -> tuple[Slot, ...] | None:
     """On the kept nodes and as few others as will do, the nearest first."""
     everyone = list(nodes)
@@ -64,53 +64,53 @@ def _room_around(
         return [node.node.pool != chosen[0].node.pool, *is_apart]
 
     others = sorted((node for node in everyone if node.name not in kept), key=distance) if chosen else []
-    room = _room(terms, spec, chosen, levels)
+    room = _room(fits, spec, chosen, levels)
     for node in others[: 0 if room else spec.replicas]:
         chosen.append(node)
-        if room := _room(terms, spec, chosen, levels):
+        if room := _room(fits, spec, chosen, levels):
             break
-    return room or _room(terms, spec, everyone, levels)
+    return room or _room(fits, spec, everyone, levels)
 
 
 def _candidates(
-    ledger: Ledger, terms: TermsByShape, pools: Collection[str], barred: Container[str]
+    ledger: Ledger, fits: FitByShape, pools: Collection[str], barred: Container[str]
 ) -> Iterator[NodeState]:
     """The eligible nodes: first those that would give the least GPU, and among them the fullest."""
     shelves = []
     for shape, by_width in ledger.shelves.items():
-        offered = terms[shape]
+        offered = fits[shape]
         if not offered.unmet and (not pools or shape.node.pool in pools):
             least = offered.least_milli
             shelves += [
                 (least, widest, shape.order, names) for widest, names in by_width.items() if widest >= least
             ]
     shelves.sort()
-    claim, nodes = terms.claim, ledger.nodes
+    claim, nodes = fits.claim, ledger.nodes
     for *_, names in shelves:
         for name in names:
             node = nodes[name]
-            if name not in barred and is_eligible(claim, terms[node.shape], node):
+            if name not in barred and is_eligible(claim, fits[node.shape], node):
                 yield node
 
 
 class ReplicaCounter:
     """For one claim on eligible nodes. A large gang meets many alike, so each kind is judged once."""
 
-    def __init__(self, terms: TermsByShape, most: int) -> None:
-        self._terms, self._most = terms, most
+    def __init__(self, fits: FitByShape, most: int) -> None:
+        self._fits, self._most = fits, most
         self._counts: dict[Hashable, int] = {}
         self._copies: dict[Hashable, list[_Copies]] = {}
 
     def count(self, node: NodeState) -> int:
         if (count := self._counts.get(signature := node.signature)) is None:
             count = self._counts[signature] = count_on(
-                self._terms.claim, self._terms[node.shape], node, self._most
+                self._fits.claim, self._fits[node.shape], node, self._most
             )
         return count
 
     def slots(self, node: NodeState, count: int) -> list[Slot]:
         if (copies := self._copies.get(like := (node.signature, count))) is None:
-            found = list(islice(slots_on(self._terms.claim, self._terms[node.shape], node), count))
+            found = list(islice(slots_on(self._fits.claim, self._fits[node.shape], node), count))
             self._copies[like] = [_copies_of(slot.model_copy(update={"node": ""})) for slot in found]
             return found
         return [each[node.name] for each in copies]
@@ -132,14 +132,14 @@ def _copies_of(slot: Slot) -> _Copies:
 
 
 def _room(
-    terms: TermsByShape, spec: JobSpec, nodes: Iterable[NodeState], levels: Sequence[Level]
+    fits: FitByShape, spec: JobSpec, nodes: Iterable[NodeState], levels: Sequence[Level]
 ) -> tuple[Slot, ...] | None:
     if spec.replicas == 1:
         for node in nodes:
-            for slot in slots_on(spec.claim, terms[node.shape], node):
+            for slot in slots_on(spec.claim, fits[node.shape], node):
                 return (slot,)
         return None
-    counter = ReplicaCounter(terms, topology.most_per_node(spec))
+    counter = ReplicaCounter(fits, topology.most_per_node(spec))
     return room_in(((node, count) for node in nodes if (count := counter.count(node))), counter, spec, levels)
 
 

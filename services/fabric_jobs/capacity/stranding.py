@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
 from fabric_jobs.capacity.node_state import NodeState
-from fabric_jobs.capacity.terms import Terms, terms_of
+from fabric_jobs.capacity.shape_fit import ShapeFit, fit_by_shape
 from fabric_schemas.api.fleet import StrandedBy
 from fabric_schemas.claim import WHOLE_GPU, Claim
 
@@ -16,7 +16,7 @@ _ANY_GPU_JOB = Claim(gpu_milli=WHOLE_GPU, cpu_milli=1, memory_bytes=1)
 
 class Stranding:
     def __init__(self, typical: Sequence[tuple[Claim, float]]) -> None:
-        self._typical = [(terms_of(claim), share) for claim, share in typical]
+        self._typical = [(fit_by_shape(claim), share) for claim, share in typical]
         self._known: dict[Hashable, dict[int, StrandedBy]] = {}
 
     def of(self, node: NodeState) -> dict[int, StrandedBy]:
@@ -33,19 +33,19 @@ class Stranding:
         return self._known[node.signature]
 
     def _cause(self, node: NodeState, free_milli: int) -> StrandedBy | None:
-        usual = [(terms, share) for terms, share in self._typical if not terms[node.shape].unmet]
+        usual = [(fits, share) for fits, share in self._typical if not fits[node.shape].unmet]
         shares: dict[StrandedBy | None, float] = defaultdict(float)
-        for terms, share in usual or [(terms_of(_ANY_GPU_JOB), 1.0)]:
-            shares[_obstacle(terms.claim, terms[node.shape], node, free_milli)] += share
+        for fits, share in usual or [(fit_by_shape(_ANY_GPU_JOB), 1.0)]:
+            shares[_obstacle(fits.claim, fits[node.shape], node, free_milli)] += share
         if shares[None] >= USABLE_BY * sum(shares.values()):
             return None
         return max((cause for cause in shares if cause), key=shares.__getitem__)
 
 
-def _obstacle(claim: Claim, terms: Terms, node: NodeState, free_milli: int) -> StrandedBy | None:
-    if free_milli * terms.cards < terms.least_milli:
-        return "unfenced" if claim.is_slice and terms.plain else "sliver"
-    if node.widest_milli < terms.least_milli:
+def _obstacle(claim: Claim, shape_fit: ShapeFit, node: NodeState, free_milli: int) -> StrandedBy | None:
+    if free_milli * shape_fit.cards < shape_fit.least_milli:
+        return "unfenced" if claim.is_slice and shape_fit.plain else "sliver"
+    if node.widest_milli < shape_fit.least_milli:
         return "too_few"
     if claim.cpu_milli > node.free_cpu_milli:
         return "cpu"

@@ -9,7 +9,7 @@ from fabric_jobs.capacity.limits import Budget, Limit, limits_of
 from fabric_jobs.capacity.needs import Need
 from fabric_jobs.capacity.node_state import NodeState
 from fabric_jobs.capacity.offers import Offer, OfferKey, expected_node, offers_of
-from fabric_jobs.capacity.terms import terms_of
+from fabric_jobs.capacity.shape_fit import fit_by_shape
 from fabric_jobs.capacity.topology import domain_of, is_spread
 from fabric_schemas.claim import Claim
 from fabric_schemas.config import Config
@@ -98,7 +98,7 @@ class Supply:
             if (not pools or offer.key.pool in pools)
             and not any(self._terms_against(spec, offer, count, now_ms))
         }
-        return Need(terms_of(spec.claim), spec.image, image_bytes, per_machine)
+        return Need(fit_by_shape(spec.claim), spec.image, image_bytes, per_machine)
 
     def could_hold(self, spec: JobSpec, now_ms: int, pools: Collection[str] | None = None) -> bool:
         return bool(self.offers and self.need_of(spec, now_ms, pools).per_machine)

@@ -10,7 +10,7 @@ from fabric_jobs.capacity.fit import replicas_that_fit, unmet, unmet_labels
 from fabric_jobs.capacity.ledger import Ledger
 from fabric_jobs.capacity.node_state import RESERVED, NodeState
 from fabric_jobs.capacity.search import find_room
-from fabric_jobs.capacity.terms import terms_of
+from fabric_jobs.capacity.shape_fit import fit_by_shape
 from fabric_schemas.claim import WHOLE_GPU, Claim
 from fabric_schemas.config.pools import Level
 from fabric_schemas.reasons.placement import NodesUnavailable, NoRoom, Refusals
@@ -134,18 +134,18 @@ def _verdicts(
     ledger: Ledger, claim: Claim, pools: Collection[str], within: str | None
 ) -> Iterator[tuple[NodeState, int, Unmet | None]]:
     """A node, how many nodes it stands for, and what rules them out."""
-    terms, special = terms_of(claim), {*ledger.faulty, *ledger.access}
+    fits, special = fit_by_shape(claim), {*ledger.faulty, *ledger.access}
 
     def judge(node: NodeState) -> Unmet | None:
         if pools and node.node.pool not in pools:
-            return next(iter(terms[node.shape].unmet), _OTHER_POOL)
+            return next(iter(fits[node.shape].unmet), _OTHER_POOL)
         first = next(iter(unmet(claim, node)), None)
         if within and not (first and first.lasting) and not topology.domain_of(node, within, ledger.levels):
             return Unmet(constraint="domain", need=within)
         return first
 
     for shape in sorted(ledger.shelves, key=lambda shape: shape.order):
-        offered = terms[shape]
+        offered = fits[shape]
         ruled_out = offered.unmet or (pools and shape.node.pool not in pools)
         alike = not (claim.node_labels or within or claim.mig_profile)
         for widest, names in sorted(ledger.shelves[shape].items(), reverse=True):
@@ -174,9 +174,9 @@ def _most_together(offers: Sequence[topology.Offer], within: str | None, levels:
 
 def _scattered(ledger: Ledger, claim: Claim, pools: Collection[str]) -> tuple[int, int]:
     """The GPU that is free and the most in one place, if there is enough in all but too little anywhere."""
-    terms, free, most, need = terms_of(claim), 0, 0, 0
+    fits, free, most, need = fit_by_shape(claim), 0, 0, 0
     for shape, by_width in ledger.shelves.items():
-        offered = terms[shape]
+        offered = fits[shape]
         if offered.unmet or (pools and shape.node.pool not in pools):
             continue
         if max(by_width) >= offered.least_milli:
@@ -193,10 +193,10 @@ def _scattered(ledger: Ledger, claim: Claim, pools: Collection[str]) -> tuple[in
 def _outside_pods(ledger: Ledger, claim: Claim, pools: Collection[str]) -> tuple[str, ...]:
     """Pods that alone keep the claim off a node that it would otherwise fit now."""
     pods: list[str] = []
-    terms = terms_of(claim)
+    fits = fit_by_shape(claim)
     for name, outside in ledger.outside.items():
         node = ledger.nodes[name]
-        if terms[node.shape].unmet or (pools and node.node.pool not in pools) or unmet_labels(claim, node):
+        if fits[node.shape].unmet or (pools and node.node.pool not in pools) or unmet_labels(claim, node):
             continue
         ours = node.emptied()
         for job, slots in node.holders.items():

@@ -68,7 +68,7 @@ def from_log(config: Path | None, log: Path | None) -> dict[str, Schedule]:
     rules = _read_config(config) if config else None
     try:
         with working("Reading the log"):
-            past = replay.recall(replay.read_log(_lines(log), str(log or "the live log")))
+            past = replay.past_of(replay.read_log(_lines(log), str(log or "the live log")))
     except (replay.LogError, TableError) as error:
         raise CommandError(str(error)) from None
     with _progress(len(past.jobs)) as progress:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fabric_jobs.capacity.node_state import Shape
-from fabric_jobs.capacity.terms import terms_of
+from fabric_jobs.capacity.shape_fit import fit_by_shape
 from fabric_schemas.claim import WHOLE_GPU, Claim
 
 _FED_WEIGHT = 1 / 32
@@ -35,7 +35,7 @@ class FragmentationScorer:
     """Scores by one mix of claims, many nodes at a time."""
 
     def __init__(self, typical: Sequence[tuple[Claim, float]]) -> None:
-        self._terms = [terms_of(claim) for claim, _ in typical]
+        self._fits = [fit_by_shape(claim) for claim, _ in typical]
         self._shares = [share for _, share in typical]
         sizes = [(claim.cpu_milli, claim.memory_bytes, claim.scratch_bytes) for claim, _ in typical]
         self._sizes = np.array(sizes, dtype=float).reshape(-1, 3).T
@@ -63,13 +63,13 @@ class FragmentationScorer:
     def _row(self, shape: Shape) -> int:
         if shape not in self._row_of:
             columns = []
-            for by_shape, share in zip(self._terms, self._shares, strict=True):
-                terms = by_shape[shape]
-                if terms.unmet:
+            for by_shape, share in zip(self._fits, self._shares, strict=True):
+                shape_fit = by_shape[shape]
+                if shape_fit.unmet:
                     columns.append((WHOLE_GPU, WHOLE_GPU, 0.0))
                 else:
-                    weight = share / (terms.least_milli / WHOLE_GPU) ** _SIZE_DISCOUNT
-                    columns.append((terms.least_milli // terms.cards, terms.least_milli, weight))
+                    weight = share / (shape_fit.least_milli / WHOLE_GPU) ** _SIZE_DISCOUNT
+                    columns.append((shape_fit.least_milli // shape_fit.cards, shape_fit.least_milli, weight))
             self._row_of[shape] = len(self._by_shape)
             self._by_shape = np.concatenate([self._by_shape, np.array(columns).reshape(-1, 3).T[None]])
         return self._row_of[shape]

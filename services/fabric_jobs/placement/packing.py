@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from fabric_jobs.capacity.fit import Choice, choices, is_eligible, slot_of
 from fabric_jobs.capacity.ledger import Ledger
 from fabric_jobs.capacity.node_state import NodeState, Shape
-from fabric_jobs.capacity.terms import TermsByShape, terms_of
+from fabric_jobs.capacity.shape_fit import FitByShape, fit_by_shape
 from fabric_jobs.placement.fragmentation import FragmentationScorer, Free
 from fabric_schemas.claim import Claim, Slot
 
@@ -41,32 +41,32 @@ class Packer:
 
         Where nodes have a rent, the lowest decides first.
         """
-        terms = terms_of(claim)
+        fits = fit_by_shape(claim)
         home = ledger.nodes[room.node].copy()
         home.take(claim, room, -1)
         nodes = {home.signature: home}
         rents = {home.signature: rent_of(home) if rent_of else 0}
-        for node in _others(ledger, terms, room, may_use_shape):
+        for node in _others(ledger, fits, room, may_use_shape):
             signature, rent = node.signature, rent_of(node) if rent_of else 0
             if (
                 (signature not in nodes or rent < rents[signature])
-                and is_eligible(claim, terms[node.shape], node)
+                and is_eligible(claim, fits[node.shape], node)
                 and may_use_node(node)
             ):
                 nodes[signature], rents[signature] = node, rent
-        verdicts = self._judge(terms, nodes)
+        verdicts = self._judge(fits, nodes)
         fitting = (signature for signature in nodes if verdicts[signature][1])
         best = min(fitting, key=lambda each: (rents[each], verdicts[each][0]), default=home.signature)
         node, choice = nodes[best], verdicts[best][1]
         slot = slot_of(claim, node, choice) if choice else room
         return slot if slot.gpu_milli <= room.gpu_milli else room
 
-    def _judge(self, terms: TermsByShape, nodes: dict[Hashable, NodeState]) -> dict[Hashable, _Verdict]:
+    def _judge(self, fits: FitByShape, nodes: dict[Hashable, NodeState]) -> dict[Hashable, _Verdict]:
         if self._remembered > _REMEMBERED:
             self._usable, self._verdicts, self._remembered = {}, {}, 0
-        verdicts, usable = self._verdicts.setdefault(terms.claim, {}), self._usable
+        verdicts, usable = self._verdicts.setdefault(fits.claim, {}), self._usable
         unjudged = [
-            (signature, _free(node), list(_outcomes(terms, node)))
+            (signature, _free(node), list(_outcomes(fits, node)))
             for signature, node in nodes.items()
             if signature not in verdicts
         ]
@@ -82,19 +82,19 @@ class Packer:
 
 
 def _others(
-    ledger: Ledger, terms: TermsByShape, room: Slot, may_use_shape: Callable[[Shape], bool]
+    ledger: Ledger, fits: FitByShape, room: Slot, may_use_shape: Callable[[Shape], bool]
 ) -> Iterator[NodeState]:
     """The fullest first, so that they win ties."""
     shelves = [
         (widest, shape.order, names)
         for shape, by_width in ledger.shelves.items()
-        if not terms[shape].unmet
-        and (least := terms[shape].least_milli) <= room.gpu_milli
+        if not fits[shape].unmet
+        and (least := fits[shape].least_milli) <= room.gpu_milli
         and may_use_shape(shape)
         for widest, names in by_width.items()
         if widest >= least
     ]
-    nodes, cpu_milli, memory_bytes = ledger.nodes, terms.claim.cpu_milli, terms.claim.memory_bytes
+    nodes, cpu_milli, memory_bytes = ledger.nodes, fits.claim.cpu_milli, fits.claim.memory_bytes
     for *_, names in sorted(shelves):
         left = _NODES_PER_SHELF
         for name in names:
@@ -114,14 +114,14 @@ def _free(node: NodeState) -> Free:
     return Free(node.shape, node.free_cpu_milli, node.free_memory_bytes, node.free_scratch_bytes, gpus)
 
 
-def _outcomes(terms: TermsByShape, node: NodeState) -> Iterator[tuple[Free, Choice]]:
-    claim = terms.claim
+def _outcomes(fits: FitByShape, node: NodeState) -> Iterator[tuple[Free, Choice]]:
+    claim = fits.claim
     cpu_milli, memory_bytes = (
         node.free_cpu_milli - claim.cpu_milli,
         node.free_memory_bytes - claim.memory_bytes,
     )
     scratch_bytes = node.free_scratch_bytes - claim.scratch_bytes
-    for choice in choices(claim, terms[node.shape], node):
+    for choice in choices(claim, fits[node.shape], node):
         gpus = list(node.free_gpu_milli)
         for device in choice.devices:
             gpus[device] -= choice.milli

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from fabric_jobs.capacity.node_state import NodeState
-from fabric_jobs.capacity.terms import asked_milli, slice_milli
+from fabric_jobs.capacity.shape_fit import asked_milli, slice_milli
 from fabric_schemas.claim import WHOLE_GPU, Claim, Slot
 from fabric_schemas.reasons.placement import SliceGranted
 

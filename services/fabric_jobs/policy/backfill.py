@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 from fabric_jobs.capacity.fit import is_eligible, replicas_that_fit, slots_on
 from fabric_jobs.capacity.node_state import NodeState
 from fabric_jobs.capacity.search import ReplicaCounter, room_in
-from fabric_jobs.capacity.terms import TermsByShape, terms_of
+from fabric_jobs.capacity.shape_fit import FitByShape, fit_by_shape
 from fabric_jobs.capacity.topology import Domain, Offer, domain_of, most_per_node
 from fabric_jobs.policy.entitlements import Entitlements, Shortfall
 from fabric_jobs.state import State
@@ -100,8 +100,10 @@ class Calendar:
             return True
         ended = {job for job in node.holders if state.usage.holdings[job].ends_ms <= booking.start_ms}
         then = node_without(state, node, ended).copy()
-        terms = terms_of(claim)[node.shape]
-        taken = list(islice(slots_on(claim, terms, node), most_per_node(spec))) if not terms.unmet else []
+        shape_fit = fit_by_shape(claim)[node.shape]
+        taken = (
+            list(islice(slots_on(claim, shape_fit, node), most_per_node(spec))) if not shape_fit.unmet else []
+        )
         for slot in taken:
             then.take(claim, slot)
         return not taken or replicas_that_fit(theirs, then, replicas) < replicas
@@ -138,17 +140,17 @@ def first_opening(
 ) -> Opening | None:
     """The earliest room that timeouts promise, if nothing else were started."""
     ledger, spec = state.ledger, job.spec
-    claim, terms = spec.claim, terms_of(spec.claim)
+    claim, fits = spec.claim, fit_by_shape(spec.claim)
     within = spec.topology.within if spec.topology else None
     domains: dict[Domain | None, dict[str, Offer]] = defaultdict(dict)
     totals: dict[Domain | None, int] = defaultdict(int)
-    counter, replicas = ReplicaCounter(terms, most_per_node(spec)), spec.replicas
+    counter, replicas = ReplicaCounter(fits, most_per_node(spec)), spec.replicas
 
     def room_with(node: NodeState, at_ms: int) -> tuple[Slot, ...] | None:
         if (
             node.node.pool not in pools
             or node.name in barred
-            or not is_eligible(claim, terms[node.shape], node)
+            or not is_eligible(claim, fits[node.shape], node)
         ):
             return None
         if node.refusal(spec, job.id, at_ms):
@@ -165,7 +167,7 @@ def first_opening(
         name
         for shape in sorted(ledger.shelves, key=attrgetter("order"))
         for width, names in sorted(ledger.shelves[shape].items())
-        if width >= terms[shape].least_milli
+        if width >= fits[shape].least_milli
         for name in names
     )
     for name in free_now:
@@ -177,7 +179,7 @@ def first_opening(
         return holding.likely_end_ms(now_ms) if holding.predicted else holding.ends_ms
 
     ended: set[str] = set()
-    for end_ms, node in _as_they_free(state, planned_end_ms, terms, ended):
+    for end_ms, node in _as_they_free(state, planned_end_ms, fits, ended):
         if slots := room_with(node_without(state, node, ended), end_ms):
             last = max(
                 (each for each in _holdings_on(state, slots) if each.job in ended), key=_END, default=None
@@ -194,7 +196,7 @@ def _holdings_on(state: State, slots: Iterable[Slot]) -> Iterator[Holding]:
 
 
 def _as_they_free(
-    state: State, end_ms_of: Callable[[Holding], int], terms: TermsByShape, ended: set[str]
+    state: State, end_ms_of: Callable[[Holding], int], fits: FitByShape, ended: set[str]
 ) -> Iterator[tuple[int, NodeState]]:
     """The end of each holding in turn, with each of its nodes that has enough GPU from then on.
 
@@ -210,7 +212,7 @@ def _as_they_free(
             if name not in lacking:
                 if name not in nodes:
                     continue
-                lacking[name] = terms[nodes[name].shape].least_milli - sum(nodes[name].free_gpu_milli)
+                lacking[name] = fits[nodes[name].shape].least_milli - sum(nodes[name].free_gpu_milli)
             lacking[name] -= len(slot.devices) * slot.device_milli
             if lacking[name] <= 0:
                 yield end_ms, nodes[name]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from functools import cached_property
 from typing import NamedTuple
 
-from fabric_jobs.capacity.terms import terms_of
+from fabric_jobs.capacity.shape_fit import fit_by_shape
 from fabric_jobs.policy.permissions import capacity_of, closed_pools
 from fabric_jobs.state import State
 from fabric_jobs.state.usage import Amounts
@@ -73,6 +73,6 @@ class Fleet:
 
     def suitable_pools(self, spec: JobSpec, route: Route) -> set[str]:
         """Those of the route with nodes that are up and of a shape that would do."""
-        terms = terms_of(spec.claim)
-        pools = {shape.node.pool for shape in self._state.ledger.shelves if not terms[shape].unmet}
+        fits = fit_by_shape(spec.claim)
+        pools = {shape.node.pool for shape in self._state.ledger.shelves if not fits[shape].unmet}
         return pools & set(route.pools) if route.pools else pools

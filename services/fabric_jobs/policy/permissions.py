@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 from fabric_jobs.capacity.fit import replicas_that_fit
 from fabric_jobs.capacity.node_state import NodeState
-from fabric_jobs.capacity.terms import terms_of
+from fabric_jobs.capacity.shape_fit import fit_by_shape
 from fabric_jobs.capacity.topology import most_per_node
 from fabric_jobs.policy.entitlements import GPU_HOUR, UNLISTED_TEAM, Entitlements, stated
 from fabric_jobs.state.usage import Amounts, Usage, amount_of, amounts_for
@@ -43,13 +43,13 @@ class IdleFleet:
         """Why quotas would keep the job off the nodes that could hold it, if they would."""
         room, refusals = 0, []
         for idle, count in self._kinds if self._entitlements.bind else ():
-            terms = terms_of(spec.claim)[idle.shape]
-            if terms.unmet or (pools and idle.node.pool not in pools):
+            shape_fit = fit_by_shape(spec.claim)[idle.shape]
+            if shape_fit.unmet or (pools and idle.node.pool not in pools):
                 continue
             amounts = asked = amounts_for(spec)
-            if terms.cards:
+            if shape_fit.cards:
                 amounts = _on_model(
-                    asked, idle.node.gpus[min(terms.grants)].model, terms.least_milli * spec.replicas
+                    asked, idle.node.gpus[min(shape_fit.grants)].model, shape_fit.least_milli * spec.replicas
                 )
             note = " once its slices are rounded up" if amounts[GPU] > asked[GPU] else ""
             found = [*_excesses(self._config, team, submitter, spec, amounts, note)]

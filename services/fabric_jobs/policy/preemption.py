@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fabric_jobs.capacity.fit import replicas_that_fit, unmet_labels
 from fabric_jobs.capacity.node_state import NodeState
-from fabric_jobs.capacity.terms import terms_of
+from fabric_jobs.capacity.shape_fit import fit_by_shape
 from fabric_jobs.capacity.topology import most_per_node
 from fabric_jobs.policy import gates
 from fabric_jobs.policy.backfill import Barred
@@ -203,7 +203,7 @@ class Preemptor:
 
     def _by_node(self, victims: Iterable[Victim], barred: Container[str]) -> dict[str, list[Victim]]:
         claim, pools, nodes = self._job.spec.claim, self._route.pools, self._state.ledger.nodes
-        terms, found = terms_of(claim), defaultdict(list)
+        fits, found = fit_by_shape(claim), defaultdict(list)
         for victim in victims:
             for name in dict.fromkeys(slot.node for slot in victim.slots):
                 found[name].append(victim)
@@ -215,7 +215,7 @@ class Preemptor:
             and name not in barred
             and not node.refusal(self._job.spec, self._job.id, self._context.now_ms)
             and (not pools or node.node.pool in pools)
-            and not terms[node.shape].unmet
+            and not fits[node.shape].unmet
             and not unmet_labels(claim, node)
         }
 
@@ -226,7 +226,10 @@ class Preemptor:
         freed_milli = sum(
             slot.gpu_milli for victim in victims for slot in victim.slots if slot.node == node.name
         )
-        if before >= most or sum(node.free_gpu_milli) + freed_milli < terms_of(claim)[node.shape].least_milli:
+        if (
+            before >= most
+            or sum(node.free_gpu_milli) + freed_milli < fit_by_shape(claim)[node.shape].least_milli
+        ):
             return []
 
         def evict(twin: NodeState, victim: Victim, sign: int) -> bool:

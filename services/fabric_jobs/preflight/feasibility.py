@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from fabric_jobs.capacity.shape_fit import is_wanted_model, version_of
 from fabric_jobs.capacity.supply import Supply
-from fabric_jobs.capacity.terms import is_wanted_model, version_of
 from fabric_jobs.capacity.topology import is_spread, level_names
 from fabric_jobs.policy.permissions import closed_pools, never_allowed
 from fabric_jobs.preflight import gpu_models, shortfalls

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from fabric_jobs.capacity.fit import fit
-from fabric_jobs.capacity.terms import asked_milli, slice_milli
+from fabric_jobs.capacity.shape_fit import asked_milli, slice_milli
 from fabric_jobs.state import State
 from fabric_schemas.claim import WHOLE_GPU, Claim
 from fabric_schemas.reasons.placement import SliceGranted

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from fabric_jobs.capacity.terms import is_wanted_model
+from fabric_jobs.capacity.shape_fit import is_wanted_model
 from fabric_jobs.preflight.survey import Stock
 from fabric_schemas.claim import Claim, model_matches
 from fabric_schemas.files.errors import closest

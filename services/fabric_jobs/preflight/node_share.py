@@ -5,7 +5,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from fabric_jobs.capacity.fit import unmet_labels
-from fabric_jobs.capacity.terms import slice_milli, terms_of
+from fabric_jobs.capacity.shape_fit import fit_by_shape, slice_milli
 from fabric_jobs.policy.entitlements import Entitlements, stated
 from fabric_jobs.preflight import shortfalls
 from fabric_jobs.preflight.requirements import Requirements
@@ -152,14 +152,14 @@ def _part(claim: Claim, kind: Kind) -> tuple[int, int]:
     node, shape = kind.idle.node, kind.idle.shape
     if not claim.gpu_count:
         return claim.cpu_milli, node.cpu_milli
-    terms = terms_of(claim)[shape]
+    shape_fit = fit_by_shape(claim)[shape]
     held = min(
         slice_milli(claim, node.gpus[index], shape.slices)
-        if claim.is_slice and index not in terms.partitions
+        if claim.is_slice and index not in shape_fit.partitions
         else milli
-        for index, milli in terms.grants.items()
+        for index, milli in shape_fit.grants.items()
     )
-    return held * terms.cards, len(node.gpus) * WHOLE_GPU
+    return held * shape_fit.cards, len(node.gpus) * WHOLE_GPU
 
 
 def _part_of(quota: Amounts, amounts: Amounts, lead: str) -> Fraction:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fabric_jobs.capacity.fit import replicas_that_fit, unmet_labels
-from fabric_jobs.capacity.terms import terms_of
+from fabric_jobs.capacity.shape_fit import fit_by_shape
 from fabric_jobs.capacity.topology import domain_of, is_spread, most_per_node
 from fabric_jobs.preflight.requirements import Requirements
 from fabric_jobs.preflight.survey import Kind
@@ -37,7 +37,7 @@ def of_kind(needs: Requirements, kind: Kind) -> list[Shortfall]:
     """What keeps a single replica off these nodes."""
     claim = needs.claim
     labels = min((unmet_labels(claim, node) for node in kind.members), key=len) if claim.node_labels else []
-    found = [_shortfall(each, claim) for each in (*terms_of(claim)[kind.idle.shape].unmet, *labels)]
+    found = [_shortfall(each, claim) for each in (*fit_by_shape(claim)[kind.idle.shape].unmet, *labels)]
     if objection := needs.image_objection(kind.idle.node):
         found.append(Shortfall(objection, "use an image that runs there"))
     return found

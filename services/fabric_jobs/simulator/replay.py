@@ -51,7 +51,7 @@ class Past:
     fenced: set[str]
 
 
-def recall(entries: Iterable[Entry]) -> Past:
+def past_of(entries: Iterable[Entry]) -> Past:
     state, accepted, causes = State(), {}, []
     names: dict[str, tuple[str, str]] = {}
     recorder = Recorder(state, names)

@@ -17,7 +17,7 @@ from fabric_schemas.node import NVIDIA, Device, Node
 from fabric_schemas.unmet import Unmet
 
 
-class Terms(NamedTuple):
+class ShapeFit(NamedTuple):
     unmet: tuple[Unmet, ...]
     cards: int
     """How many one replica takes."""
@@ -32,18 +32,18 @@ class Terms(NamedTuple):
     """It takes whole cards or none, and any will do."""
 
 
-class TermsByShape(dict[Shape, Terms]):
+class FitByShape(dict[Shape, ShapeFit]):
     def __init__(self, claim: Claim) -> None:
         self.claim = claim
 
-    def __missing__(self, shape: Shape) -> Terms:
-        terms = self[shape] = _terms(self.claim, shape)
-        return terms
+    def __missing__(self, shape: Shape) -> ShapeFit:
+        shape_fit = self[shape] = _shape_fit(self.claim, shape)
+        return shape_fit
 
 
 @lru_cache(maxsize=2048)
-def terms_of(claim: Claim) -> TermsByShape:
-    return TermsByShape(claim)
+def fit_by_shape(claim: Claim) -> FitByShape:
+    return FitByShape(claim)
 
 
 def slice_milli(claim: Claim, device: Device, slices: Slices) -> int:
@@ -82,7 +82,7 @@ def _memory_bytes(claim: Claim) -> int:
     return max(claim.gpu_memory_bytes, claim.slice_bytes)
 
 
-def _terms(claim: Claim, shape: Shape) -> Terms:
+def _shape_fit(claim: Claim, shape: Shape) -> ShapeFit:
     node, cards = shape.node, claim.gpu_count
     suitable, unmet = _suitable_devices(claim, node) if cards else ([], [])
     partitions = {index: found for index in suitable if (found := _partitions(claim, node.gpus[index]))}
@@ -105,7 +105,9 @@ def _terms(claim: Claim, shape: Shape) -> Terms:
         *_unmet_software(claim, node),
         *_unmet_sizes(claim, node),
     )
-    return Terms(everything, cards, grants, partitions, cells, cards * min(grants.values(), default=0), plain)
+    return ShapeFit(
+        everything, cards, grants, partitions, cells, cards * min(grants.values(), default=0), plain
+    )
 
 
 def _suitable_devices(claim: Claim, node: Node) -> tuple[list[int], list[Unmet]]:
