@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from fabric_jobs.local import ports
 from tests.support import servers
 from tests.support.kube import cluster, control_plane, kube  # noqa: F401
 
@@ -27,6 +28,14 @@ def _isolated_environment():
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.setenv("KUBECONFIG", os.devnull)
         yield
+
+
+def pytest_configure():
+    """A port is free between its choice and its server's start, so no two workers choose among the same."""
+    if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+        ports._RANGE = ports._RANGE[
+            int(worker.removeprefix("gw")) :: int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
+        ]
 
 
 @pytest.fixture

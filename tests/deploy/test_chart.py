@@ -137,7 +137,8 @@ def test_the_doctor_asks_for_each_right_that_jobs_need():
     granted = {
         (rule["apiGroups"][0], each): tuple(rule["verbs"]) for rule in rules for each in rule["resources"]
     }
-    assert granted == RIGHTS | {("", "serviceaccounts"): ("get",), ("", "secrets"): ("get",)}
+    for_the_doctor = {("", "serviceaccounts"): ("get",), ("", "secrets"): ("get",)}
+    assert granted == RIGHTS | for_the_doctor | {("", "pods/exec"): ("get", "create")}  # to enter a job
 
 
 def test_existing_servers_replace_the_charts_own():

@@ -150,6 +150,8 @@ def _wake(watchers):
 class Backend:
     """For the real reconciler. Like the real ones, it adopts what exists, and forgets it after its exit."""
 
+    inside = None
+
     def __init__(self, service, machines, scheduler):
         self._service, self._machines, self._scheduler = service, machines, scheduler
 

@@ -15,10 +15,12 @@ from tests.support.waiting import wait_until
 
 LATEST_FIRST = {
     "fabric_jobs/policy/order.py": [
-        ("return job.submitted_ms\n", "return -job.submitted_ms\n"),
+        ("return job.arrival_ms\n", "return -job.arrival_ms\n"),
         ("setback_ms - age_ms", "setback_ms + age_ms"),
     ],
-    "fabric_jobs/policy/description.py": [("Otherwise jobs go by their turn", "The latest job goes first")],
+    "fabric_jobs/advice/description.py": [
+        ('"learnt": f"Otherwise jobs go by their turn', '"learnt": f"The latest job goes first')
+    ],
 }
 
 

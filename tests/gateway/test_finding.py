@@ -59,7 +59,7 @@ def test_many_jobs_are_held_released_and_cancelled_at_once(system, vera, fabctl)
 
     held = fabctl("hold", one[:8], sweep.id, running, expect=2)
     assert "Held 3 jobs" in held.out
-    assert f"no longer waits: 1 job: {running}" in held.err
+    assert f"(it no longer waits): 1 job: {running}" in held.err
     assert [vera.job(each).code for each in (one, two)] == ["held", "team_at_limit"]
     assert fabctl("release", "--sweep", sweep.id, "--json").json()["changed"] == list(sweep.jobs)
 

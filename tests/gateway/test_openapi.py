@@ -13,9 +13,9 @@ SETTINGS = """
 "path.sweep" = "{sweep}"
 "query.wait" = 0
 
-# A check answers 503 while preflight is down.
+# These answer 503 while the service that they ask is down.
 [[operations]]
-include-path = "/v1/checks"
+include-path-regex = "^/v1/(checks|webhooks|jobs/.job./streams/.stream.)$"
 checks.not_a_server_error.expected-statuses = ["4xx", 503]
 """
 

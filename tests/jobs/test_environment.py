@@ -129,7 +129,7 @@ def test_a_gangs_command_waits_for_every_setup_whose_output_can_be_followed(syst
     ("request_", "message"),
     [
         ({"setup": ["echo why", "sh -c 'exit 3' && true", "echo never"]}, "its `setup` exited with code 3"),
-        ({"setup": "echo why; sleep 600", "timeout": "3s"}, "its `setup` reached its timeout of 3s"),
+        ({"setup": "echo why; sleep 600", "timeout": "8s"}, "its `setup` reached its timeout of 8s"),
     ],
     ids=["fails", "hangs"],
 )

@@ -8,14 +8,22 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from subprocess import CompletedProcess
-from typing import TYPE_CHECKING, Self
+from typing import Protocol, Self
 
 from fabric_jobs.client.calls import Call
 from fabric_jobs.client.errors import FabricError
-from fabric_schemas.api.inside import IDLE_S, INPUT_BYTES, Input, Output, Piece, Size, StreamView
-
-if TYPE_CHECKING:
-    from fabric_jobs.client.endpoints import Client
+from fabric_schemas.api.inside import (
+    IDLE_S,
+    INPUT_BYTES,
+    Input,
+    Listing,
+    Output,
+    Piece,
+    Size,
+    StreamView,
+    Taken,
+)
+from fabric_schemas.api.jobs import JobView
 
 LOOPBACK = "127.0.0.1"
 
@@ -24,10 +32,32 @@ class InterruptedRunError(FabricError):
     """The run ended before the command did, or the way to it was cut."""
 
 
+class _Client(Protocol):
+    """`Client`, which cannot be imported: it offers some of these functions as its methods."""
+
+    @property
+    def job(self) -> Callable[..., JobView]: ...
+    @property
+    def logs(self) -> Callable[..., Iterator[str]]: ...
+    @property
+    def live_files(self) -> Callable[..., Listing]: ...
+    @property
+    def open_exec(self) -> Callable[..., StreamView]: ...
+    @property
+    def open_connection(self) -> Callable[..., StreamView]: ...
+    @property
+    def read_stream(self) -> Callable[..., Output]: ...
+    @property
+    def write_stream(self) -> Callable[..., Taken]: ...
+    @property
+    def close_stream(self) -> Callable[..., None]: ...
+    def stream(self, call: Call[bytes]) -> Iterator[bytes]: ...
+
+
 class Stream:
     """A command or a connection. One thread may read it while another writes."""
 
-    def __init__(self, client: "Client", opened: StreamView) -> None:
+    def __init__(self, client: _Client, opened: StreamView) -> None:
         self._client, self._opened = client, opened
         self._offset = 0
         self._closed = threading.Event()
@@ -102,7 +132,7 @@ class Stream:
 
 
 def execute(
-    client: "Client", job: str, command: Sequence[str], *, replica: int = 0, stdin: bytes = b""
+    client: _Client, job: str, command: Sequence[str], *, replica: int = 0, stdin: bytes = b""
 ) -> CompletedProcess[bytes]:
     """Run a command in a running job, and give its exit code and all of its output."""
     printed = {"stdout": bytearray(), "stderr": bytearray()}
@@ -122,7 +152,7 @@ class _Server(socketserver.ThreadingTCPServer):
 
 @contextmanager
 def forward(
-    client: "Client",
+    client: _Client,
     job: str,
     port: int,
     *,
@@ -158,13 +188,13 @@ def forward(
                 stream.close()
 
 
-def read_file(client: "Client", job: str, path: str, *, replica: int = 0) -> Iterator[bytes]:
+def read_file(client: _Client, job: str, path: str, *, replica: int = 0) -> Iterator[bytes]:
     """A file of a running job, such as `outputs/loss.csv`, as it arrives."""
     query = {"path": path, "replica": replica}
     return client.stream(Call("GET", f"/v1/jobs/{client.job(job).id}/live/file", bytes, query, takes_s=60))
 
 
-def fetch(client: "Client", job: str, path: str, destination: Path, *, replica: int = 0) -> list[str]:
+def fetch(client: _Client, job: str, path: str, destination: Path, *, replica: int = 0) -> list[str]:
     """Copy a running job's file or folder to `destination`, and say what had to be left out."""
     from fabric_jobs.storage.folder import Folder
 
@@ -189,7 +219,7 @@ def fetch(client: "Client", job: str, path: str, destination: Path, *, replica: 
 
 
 def lines_of_all(
-    client: "Client", job: str, *, run: int | None = None, follow: bool = False, tail: int | None = None
+    client: _Client, job: str, *, run: int | None = None, follow: bool = False, tail: int | None = None
 ) -> Iterator[tuple[int, str]]:
     """Each line that any replica prints, with its replica. Followed lines come as they are printed."""
     view = client.job(job)
