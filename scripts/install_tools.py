@@ -3,6 +3,7 @@
 import sys
 
 import cluster_nats
+import npm_nats
 
 from fabric_jobs.local.errors import LocalError
 from fabric_jobs.local.programs import NATS, REDIS, Program, install
@@ -20,6 +21,9 @@ PROGRAMS = [
     Program("weed", conda="seaweedfs", brew="seaweedfs"),
     Program("jaeger-all-in-one", conda="jaeger-all-in-one"),
     Program("promtool", debian="prometheus", brew="prometheus"),
+    Program("prometheus", debian="prometheus", brew="prometheus"),
+    Program("node", conda="nodejs", brew="node"),
+    Program("npm", conda="nodejs", brew="node"),
     Program("helm", conda="kubernetes-helm", brew="helm"),
     Program("docker-compose", conda="docker-compose", brew="docker-compose"),
     Program("docker-registry", debian="docker-registry"),
@@ -37,3 +41,5 @@ if __name__ == "__main__":
         sys.exit(str(error))
     if cluster_nats.NAME in sys.argv[1:] or not sys.argv[1:]:
         cluster_nats.install()
+    if not sys.argv[1:]:
+        npm_nats.install()

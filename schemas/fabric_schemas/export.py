@@ -24,7 +24,7 @@ from fabric_schemas.manifest import Manifest
 from fabric_schemas.model import ServiceName
 from fabric_schemas.reasons import REASONS, Reason
 from fabric_schemas.records import Phase
-from fabric_schemas.requests import ACTION_TYPES, SUBMISSION_TYPE
+from fabric_schemas.requests import ACTION_TYPES, STREAM_TYPE, SUBMISSION_TYPE, TeamStream
 
 Json = dict[str, Any]
 
@@ -137,7 +137,7 @@ def _reasons() -> Json:
 
 def _asyncapi() -> Json:
     references, definitions = _definitions(
-        [*EVENTS.values(), JobFile, Submission, ProblemDetails], _COMPONENTS
+        [*EVENTS.values(), JobFile, Submission, TeamStream, ProblemDetails], _COMPONENTS
     )
     messages = {
         name: {"name": name, "summary": _summary(event), "payload": _logged(name, references[event])}
@@ -161,7 +161,12 @@ def _asyncapi() -> Json:
             "summary": f"Asks for what the HTTP API's `/jobs/{{job}}/{action}` does.",
             "payload": payload | {"required": ["specversion", "id", "source", "type", "subject"]},
         }
-    for name, model in (("accepted", Submission), ("refused", ProblemDetails)):
+    messages[STREAM_TYPE] = {
+        "name": STREAM_TYPE,
+        "summary": "Asks for a stream of the team's own facts, which is made unless it exists.",
+        "payload": _cloudevent(STREAM_TYPE, {}) | {"required": ["specversion", "id", "source", "type"]},
+    }
+    for name, model in (("accepted", Submission), ("stream", TeamStream), ("refused", ProblemDetails)):
         messages[name] = {"contentType": "application/json", "payload": references[model]}
     team, job = {"description": "The team's name."}, {"description": "The job's id."}
     service = {"description": "The service that wrote the event."}
@@ -177,8 +182,10 @@ def _asyncapi() -> Json:
         },
         "defaultContentType": CONTENT_TYPE,
         "channels": {
-            "requests": _channel("fabric.requests.{team}", [SUBMISSION_TYPE, *ACTION_TYPES], team=team),
-            "replies": _channel(None, ["accepted", "refused"]),
+            "requests": _channel(
+                "fabric.requests.{team}", [SUBMISSION_TYPE, *ACTION_TYPES, STREAM_TYPE], team=team
+            ),
+            "replies": _channel(None, ["accepted", "stream", "refused"]),
             "jobEvents": _channel(
                 "fabric.events.{team}.{job}.{service}", of_jobs, team=team, job=job, service=service
             ),

@@ -34,6 +34,14 @@ def fact(team: str | None, job: str | None, kind: str) -> str:
     return f"fabric.facts.{team or '_'}.{job or 'fleet'}.{kind}"
 
 
+def team_facts(team: str) -> str:
+    return f"fabric.facts.{_token(team)}.>"
+
+
+def team_stream(team: str) -> str:
+    return f"FABRIC_TEAM_{_token(team)}"
+
+
 def requests(team: str) -> str:
     return f"fabric.requests.{_token(team)}"
 

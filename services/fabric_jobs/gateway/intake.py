@@ -19,6 +19,7 @@ from fabric_jobs.gateway.earlier_jobs import names_earlier_jobs
 from fabric_jobs.gateway.errors import Refusal, as_refusal
 from fabric_jobs.gateway.requested_actions import perform
 from fabric_jobs.gateway.submitting import Draft, draft, new_id
+from fabric_jobs.gateway.team_streams import open_team_stream
 from fabric_jobs.runtime.bus import EventTooLarge, LogFull
 from fabric_schemas import subjects
 from fabric_schemas.api.access import Caller
@@ -28,7 +29,7 @@ from fabric_schemas.files.errors import printable
 from fabric_schemas.files.fields import TEAM_NAME
 from fabric_schemas.files.job import JobFile
 from fabric_schemas.files.pipeline import Pipeline, validate_request
-from fabric_schemas.requests import ACTION_TYPES, SUBMISSION_TYPE
+from fabric_schemas.requests import ACTION_TYPES, STREAM_TYPE, SUBMISSION_TYPE
 
 _BATCH = 500
 _READ_IN_A_ROW = 32
@@ -79,12 +80,15 @@ class _Intake:
         try:
             team, event = _team(message), _cloudevent(message)
             # NATS vouches for the subject, and for nothing in the payload.
-            job = None if event["type"] in ACTION_TYPES else validate_request(event["data"] | {"team": team})
+            is_job = event["type"] == SUBMISSION_TYPE
+            job = validate_request(event["data"] | {"team": team}) if is_job else None
         except Exception as error:
             await self._refuse(message, error)
             return
         key, view = f"{event['source']}\0{event['id']}", self._gateway.view
-        if job is None:
+        if event["type"] == STREAM_TYPE:
+            await self._aside(self._open_stream(message, team))
+        elif job is None:
             await self._aside(self._act(message, event, team, key))
         elif names_earlier_jobs(job) or view.needs_store(new_id(team, key)):
             await self._aside(self._enqueue(message, event, job, key))
@@ -125,6 +129,12 @@ class _Intake:
             await self._refuse(message, error)
         else:
             await self._reply(message, answer)
+
+    async def _open_stream(self, message: Msg, team: str) -> None:
+        try:
+            await self._reply(message, await open_team_stream(self._gateway, team))
+        except Exception as error:
+            await self._refuse(message, error)
 
     async def _enqueue(self, message: Msg, event: dict[str, Any], job: JobFile | Pipeline, key: str) -> None:
         caller = _caller(printable(event["source"], 200), str(job.team))
@@ -202,14 +212,14 @@ def _cloudevent(message: Msg) -> dict[str, Any]:
         raise _unreadable(
             'This is not a CloudEvent 1.0. Send JSON with "specversion": "1.0" and the job as `data`.'
         )
-    if event.get("type") not in (SUBMISSION_TYPE, *ACTION_TYPES):
+    if event.get("type") not in (SUBMISSION_TYPE, STREAM_TYPE, *ACTION_TYPES):
         actions = ", ".join(ACTION_TYPES.values())
         others = f"fabric.job.<action>.requested.v1, where the action is one of {actions}"
-        raise _unreadable(f"The CloudEvent's type must be {SUBMISSION_TYPE}, or {others}.")
-    if event["type"] in ACTION_TYPES:
+        raise _unreadable(f"The CloudEvent's type must be {SUBMISSION_TYPE}, {STREAM_TYPE}, or {others}.")
+    if event["type"] != SUBMISSION_TYPE:
         event["data"] = event.get("data") or {}
-        if not (isinstance(event.get("subject"), str) and event["subject"]):
-            raise _unreadable("The CloudEvent needs `subject`: the id of the job or the sweep.")
+    if event["type"] in ACTION_TYPES and not (isinstance(event.get("subject"), str) and event["subject"]):
+        raise _unreadable("The CloudEvent needs `subject`: the id of the job or the sweep.")
     for name in ("source", "id"):
         if not isinstance(event.get(name), str | int) or event[name] == "":
             raise _unreadable(f"The CloudEvent needs `{name}`: `source` and `id` make a resend harmless.")

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -36,7 +36,7 @@ def team_user(team: str) -> str:
     return f"team-{team}"
 
 
-def service_permissions(service: ServiceName) -> Permissions:
+def service_permissions(service: ServiceName, teams: Sequence[str]) -> Permissions:
     """Read the whole log, and write to it only under its own name. None can delete or change a stream.
 
     Each may come to host the arbiter, which also writes the facts.
@@ -58,6 +58,8 @@ def service_permissions(service: ServiceName) -> Permissions:
         publish.append(f"{_API}.STREAM.PURGE.{subjects.STREAM}")
     if service == "gateway":
         subscribe.append(subjects.ALL_REQUESTS)
+        for stream in map(subjects.team_stream, teams):
+            publish += [f"{_API}.STREAM.INFO.{stream}", f"{_API}.STREAM.CREATE.{stream}"]
         return {"publish": {"allow": publish}, "subscribe": {"allow": subscribe}}
     # Only the gateway, which checks and records who asks, may have the executor enter a run.
     entering = [subjects.question("executor", name) for name in STREAM_QUESTIONS]
@@ -66,21 +68,41 @@ def service_permissions(service: ServiceName) -> Permissions:
 
 def team_permissions(team: str) -> Permissions:
     """Submit the team's jobs and read the team's events and facts, live or from their streams."""
-    readable = {subjects.STREAM: f"fabric.events.{team}.>", subjects.FACTS_STREAM: f"fabric.facts.{team}.>"}
+    readable = {subjects.STREAM: f"fabric.events.{team}.>", subjects.FACTS_STREAM: subjects.team_facts(team)}
     # The server refuses a consumer whose filter differs from the one in this subject.
     replays = [f"{_API}.CONSUMER.CREATE.{stream}.*.{subject}" for stream, subject in readable.items()]
     flow_control = [f"$JS.FC.{stream}.>" for stream in readable]
     return {
-        "publish": {"allow": [subjects.requests(team), *replays, *flow_control]},
+        "publish": {
+            "allow": [
+                subjects.requests(team),
+                *replays,
+                *flow_control,
+                *_consuming(subjects.team_stream(team)),
+            ]
+        },
         "subscribe": {"allow": [*readable.values(), f"_INBOX.{team_user(team)}.>"]},
     }
 
 
-def permissions(teams: Iterable[str]) -> dict[str, Permissions]:
+def _consuming(stream: str) -> list[str]:
+    """All that a stock client sends for its consumers. It asks for the account's totals when it starts."""
+    by_name = ("CREATE", "DURABLE.CREATE", "INFO", "MSG.NEXT", "DELETE")
+    return [
+        f"{_API}.INFO",
+        f"{_API}.STREAM.INFO.{stream}",
+        *(f"{_API}.CONSUMER.{call}.{stream}" for call in ("CREATE", "NAMES", "LIST")),
+        *(f"{_API}.CONSUMER.{call}.{stream}.>" for call in by_name),
+        f"$JS.ACK.{stream}.>",
+        f"$JS.FC.{stream}.>",
+    ]
+
+
+def permissions(teams: Sequence[str]) -> dict[str, Permissions]:
     """By user."""
     return {
         OPERATOR: {"publish": {"allow": [">"]}, "subscribe": {"allow": [">"]}},
-        **{service: service_permissions(service) for service in SERVICES},
+        **{service: service_permissions(service, teams) for service in SERVICES},
         **{team_user(team): team_permissions(team) for team in teams},
     }
 
@@ -89,7 +111,7 @@ def write_authorization(folder: Path, teams: Iterable[str]) -> Path:
     """Write the server's `authorization` block. Each password is a file beside it, made if it is missing."""
     users = [
         {"user": user, "password": kept_secret(folder / user), "permissions": allowed}
-        for user, allowed in permissions(teams).items()
+        for user, allowed in permissions(list(teams)).items()
     ]
     file = folder / AUTHORIZATION_FILE
     # The default of two seconds turns a busy client away.

@@ -25,6 +25,7 @@ _SET_ASIDE_BYTES = 64 * 2**20
 _KEPT_FACTS = 500_000
 _STREAM_NOT_FOUND = 10059
 # Some seconds of the fastest writing. Services look at the log's size once a second.
+_ONE_EVENT = {"bytes": 4096, "msgs": 1}
 _MARGINS = {"bytes": 32 * 2**20, "msgs": 50_000}
 # The stream's own limit or a store that failed to write, and the server's or account's resources.
 _NO_SPACE = (10077, 10023, 10002, 10047)
@@ -91,6 +92,8 @@ class Bus:
         """By reply subject. The reply is None if the connection breaks first."""
         self._batches: dict[int, _Batch] = {}
         self._is_near_limit = False
+        self.is_log_full = False
+        """When its extent was last asked for. Only a limit of the stream is seen, and no full disk."""
 
     @classmethod
     async def connect(cls, settings: Settings, user: str, *, patient: bool = True) -> Self:
@@ -154,23 +157,26 @@ class Bus:
 
     async def create_streams(self, replicas: int) -> None:
         """Make the log if there is none. One that exists is the operator's, and is left as it is."""
-        await self._create(subjects.STREAM, subjects.ALL_EVENTS, replicas, discard="new")
-        await self._create(
-            subjects.SET_ASIDE_STREAM, subjects.ALL_SET_ASIDE, replicas, max_bytes=_SET_ASIDE_BYTES
+        await self.create_stream(subjects.STREAM, replicas, subjects=[subjects.ALL_EVENTS], discard="new")
+        await self.create_stream(
+            subjects.SET_ASIDE_STREAM, replicas, subjects=[subjects.ALL_SET_ASIDE], max_bytes=_SET_ASIDE_BYTES
         )
 
     async def create_facts_stream(self, replicas: int) -> None:
         """Apart from the others: no service reads it, and users that 0.1.0 configured may not make it."""
-        await self._create(subjects.FACTS_STREAM, subjects.ALL_FACTS, replicas, max_msgs=_KEPT_FACTS)
+        await self.create_stream(
+            subjects.FACTS_STREAM, replicas, subjects=[subjects.ALL_FACTS], max_msgs=_KEPT_FACTS
+        )
 
-    async def _create(self, name: str, subject: str, replicas: int, **limits: object) -> None:
+    async def create_stream(self, name: str, replicas: int, **options: object) -> None:
+        """Unless it exists."""
         try:
             await self.api(f"STREAM.INFO.{name}")
         except LogUnavailable as error:
             if error.code != _STREAM_NOT_FOUND:
                 raise
-            config = {"name": name, "subjects": [subject], "storage": "file", "num_replicas": replicas}
-            await self.api(f"STREAM.CREATE.{name}", config | limits)
+            config = {"name": name, "storage": "file", "num_replicas": replicas}
+            await self.api(f"STREAM.CREATE.{name}", config | options)
 
     async def api(self, call: str, request: object = None, timeout_s: float = ANSWER_TIMEOUT_S) -> Any:
         """Call JetStream's API."""
@@ -186,6 +192,7 @@ class Bus:
         if "cluster" in info and not info["cluster"].get("leader"):
             raise LogUnavailable("the log has no leader")
         self._is_near_limit = _is_near_limit(info)
+        self.is_log_full = self._is_near_limit or _has_less_room(info, _ONE_EVENT)
         return Extent(info["state"]["first_seq"], info["state"]["last_seq"])
 
     def check_sizes(self, messages: Sequence[Outgoing]) -> None:
@@ -314,10 +321,12 @@ def _is_near_limit(info: Any) -> bool:
     Before NATS 2.14 each copy applies the limit for itself. One that restarts after the limit was raised then
     stores the writes that the others refused, and numbers all later ones differently (nats-server 7608).
     """
-    config, used = info["config"], {"bytes": info["state"]["bytes"], "msgs": info["state"]["messages"]}
-    return config["num_replicas"] > 1 and any(
-        0 < config[f"max_{unit}"] < used[unit] + margin for unit, margin in _MARGINS.items()
-    )
+    return info["config"]["num_replicas"] > 1 and _has_less_room(info, _MARGINS)
+
+
+def _has_less_room(info: Any, room: dict[str, int]) -> bool:
+    used = {"bytes": info["state"]["bytes"], "msgs": info["state"]["messages"]}
+    return any(0 < info["config"][f"max_{unit}"] < used[unit] + amount for unit, amount in room.items())
 
 
 def _of_first_copies(messages: Sequence[Outgoing], sequences: list[int]) -> list[int]:
