@@ -15,8 +15,6 @@ x-settings: &settings
   AWS_ENDPOINT_URL: http://s3:8333
   AWS_ALLOW_HTTP: "true"
   AWS_REGION: us-east-1
-
-x-tracing: &tracing
   OTEL_EXPORTER_OTLP_ENDPOINT: http://jaeger:4318
 
 x-service: &service
@@ -90,7 +88,7 @@ services:
     build: {context: ., target: gateway}
     command: [fabric-gateway]
     environment:
-      <<: [*settings, *tracing]
+      <<: *settings
       FABRIC_HOST: 0.0.0.0
       FABRIC_PORT: "8470"
       FABRIC_TOKEN_FILE: /run/secrets/token
@@ -146,8 +144,6 @@ services:
     <<: *service
     build: {context: ., target: publisher}
     command: [fabric-publisher]
-    environment:
-      <<: [*settings, *tracing]
     secrets: [{source: nats-publisher, target: nats-password}]
     volumes: ["publisher:/var/lib/fabric"]
 

@@ -1,68 +1,43 @@
 import asyncio
 import contextlib
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+import random
 
 import pytest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
+from fabric_jobs.publisher.open_waits import OpenWaits
 from fabric_jobs.publisher.service import PublisherProcess
 from fabric_jobs.publisher.settings import PublisherSettings
-from fabric_jobs.publisher.tracer import POSITION_KEY
+from fabric_jobs.publisher.tracer import POSITION_KEY, SHOWN_KEY
+from fabric_jobs.runtime.collector import names_a_collector
 from fabric_jobs.runtime.main import connected, serve
 from fabric_jobs.runtime.settings import StartError
 from fabric_jobs.state.projections import TRACES
 from fabric_jobs.traces import spans
-from fabric_jobs.traces.export import Exporter, by_service, names_a_collector
+from fabric_jobs.traces.export import Exporter, by_service
 from fabric_schemas import tracing
 from fabric_schemas.events.jobs import CancelRequested, Published, Submitted
 from fabric_schemas.events.runs import Exited, StopRequested
 from fabric_schemas.reasons.lifecycle import OnHold
 from tests.support.builders import Log, node
 from tests.support.waiting import eventually
+from tests.traces.collectors import GrpcCollector, HttpCollector, attributes
 
 
-class Collector(ThreadingHTTPServer):
-    """Takes OTLP over HTTP, and decodes it with the protocol's own classes."""
-
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Receiver)
-        self.spans, self.refusals, self.is_down = [], 0, False
-
-    def named(self, job):
-        return sorted(span.name for _, span in self.spans if attributes(span)["fabric.job"] == job)
-
-
-class Receiver(BaseHTTPRequestHandler):
-    def do_POST(self):
-        request = ExportTraceServiceRequest.FromString(self.rfile.read(int(self.headers["Content-Length"])))
-        is_taken = self.path == "/v1/traces" and not self.server.is_down
-        self.server.refusals += not is_taken
-        for group in request.resource_spans if is_taken else ():
-            service = attributes(group.resource)["service.name"]
-            self.server.spans += [(service, span) for scope in group.scope_spans for span in scope.spans]
-        self.send_response(200 if is_taken else 400)
-        self.send_header("Content-Length", "0")
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
-
-
-def attributes(holder):
-    return {pair.key: getattr(pair.value, pair.value.WhichOneof("value")) for pair in holder.attributes}
+def seconds(sent, name):
+    found = (span for _, span in sent if span.name == name)
+    return sorted((span.start_time_unix_nano // 10**9, span.end_time_unix_nano // 10**9) for span in found)
 
 
 @pytest.fixture
-def collector(monkeypatch):
-    with Collector() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
-        yield server
-        server.shutdown()
+def collector(request, monkeypatch):
+    with getattr(request, "param", HttpCollector)() as collector:
+        for name, value in collector.variables.items():
+            monkeypatch.setenv(name, value)
+        yield collector
 
 
+@pytest.mark.parametrize("collector", [HttpCollector, GrpcCollector], indirect=True)
 def test_otlp_carries_true_lengths_errors_and_links(collector):
     log = Log(node(gpus=1))
     victim, winner = log.queue("victim", gpu=1), log.queue("winner", gpu=1)
@@ -76,16 +51,14 @@ def test_otlp_carries_true_lengths_errors_and_links(collector):
     log.write(Exited(job="winner", run=1, ending="failed", exit_code=3))
     log.write(Published(job="winner", manifest="m"))
 
-    made = [*spans.whole_trace(winner), *spans.preemption(victim, victim.run, winner)]
+    made = [*spans.whole_trace(winner, log.now_ms), *spans.preemption(victim, victim.run, winner)]
     Exporter.from_environment().send(by_service(made))
 
     sent = {span.name: (service, span) for service, span in collector.spans}
     service, queued = sent["queued"]
-    assert (service, queued.start_time_unix_nano, queued.end_time_unix_nano) == (
-        "fabric-admission",
-        0,
-        7 * 10**9,
-    )
+    assert (service, attributes(queued)["fabric.waited_s"]) == ("fabric-admission", 7)
+    assert seconds(collector.spans, "queued") == [(0, 2), (2, 4), (4, 7)]
+    assert seconds(collector.spans, "job") == [(0, 9)]
     assert queued.parent_span_id.hex() == tracing.span_id("winner") == sent["job"][1].span_id.hex()
     errors = {name for name, (_, span) in sent.items() if span.status.code == Status.STATUS_CODE_ERROR}
     assert errors == {"run failed", "failed"}
@@ -116,23 +89,50 @@ async def test_neither_a_restart_nor_a_dead_collector_loses_or_doubles_a_span(
     async with connected("gateway", settings) as gateway:
         async with publishing(settings):
             await gateway.record(Submitted(job="a", team="vision"))
-            await eventually(lambda: (tmp_path / "store" / POSITION_KEY).exists(), "the first spans")
-        assert collector.named("a") == ["job", "since here: submitted"]
+            await eventually(lambda: (tmp_path / "store" / SHOWN_KEY).exists(), "the wait's first piece")
+        assert set(collector.named("a")) == {"submitted"}
 
         collector.is_down = True
         await gateway.record(CancelRequested(job="a"))
         async with publishing(settings):
             await eventually(lambda: gateway.state.ended.outcome("a") and collector.refusals, "a's end")
             collector.is_down = False
-            await eventually(lambda: len(collector.spans) >= 4, "the other spans")
-        assert collector.named("a") == ["cancelled: cancelled", "job", "since here: submitted", "submitted"]
+            await eventually(lambda: {"job", "cancelled: cancelled"} <= set(collector.named("a")), "the end")
+            await eventually((tmp_path / "store" / POSITION_KEY).exists, "its place")
+    pieces = seconds(collector.spans, "submitted")
+    assert [start for start, _ in pieces[1:]] == [end for _, end in pieces[:-1]]
+    assert seconds(collector.spans, "job") == [(pieces[0][0], pieces[-1][1])]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_pieces_sent_during_a_wait_and_at_its_end_are_those_of_a_rebuilt_trace(seed):
+    dice, log = random.Random(seed), Log(node(gpus=1))
+    job = log.queue("a", gpu=1)
+    waits, index, sent = OpenWaits(log.state.jobs, 0), len(job.intervals) - 1, []
+    for _ in range(dice.randrange(30)):
+        after_ms = waits.shown_ms
+        log.now_ms += dice.choice([1000, 2000, 70_000, 9_000_000])
+        sent += [
+            span for due in waits.advance(log.now_ms) for span in spans.pieces(*due, after_ms, log.now_ms)
+        ]
+        shown_ms = sent[-1].end_ms if sent else 0
+        assert log.now_ms - shown_ms < min(max(shown_ms, spans.FIRST_PIECE_MS), spans.LONGEST_PIECE_MS)
+    log.now_ms += dice.choice([1, 5000, 9_000_000])
+    log.start("a", devices=(0,))
+    sent += spans.closed(job, index, waits.shown_ms)
+
+    assert sent == [span for span in spans.whole_trace(job, log.now_ms) if span.name == "queued"]
+    assert len({span.id for span in sent}) == len(sent)
+    assert sum(span.end_ms - span.start_ms for span in sent) == log.now_ms
 
 
 def test_a_sampler_keeps_or_drops_whole_traces(collector, monkeypatch):
     monkeypatch.setenv("OTEL_TRACES_SAMPLER", "parentbased_traceidratio")
     monkeypatch.setenv("OTEL_TRACES_SAMPLER_ARG", "0.25")
     exporter, log = Exporter.from_environment(), Log()
-    verdicts = [set(map(exporter.is_sampled, spans.whole_trace(log.queue(f"j{n}")))) for n in range(200)]
+    verdicts = [
+        set(map(exporter.is_sampled, spans.whole_trace(log.queue(f"j{n}"), 9000))) for n in range(200)
+    ]
     assert all(len(verdict) == 1 for verdict in verdicts)
     assert 30 < verdicts.count({True}) < 70
 
@@ -148,7 +148,7 @@ def test_nothing_is_exported_unasked(monkeypatch, variables):
 
 
 @pytest.mark.parametrize(
-    ("name", "value"), [("OTEL_TRACES_EXPORTER", "jaeger"), ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")]
+    ("name", "value"), [("OTEL_TRACES_EXPORTER", "jaeger"), ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json")]
 )
 def test_a_setting_that_cannot_work_is_named(collector, monkeypatch, name, value):
     monkeypatch.setenv(name, value)

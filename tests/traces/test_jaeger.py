@@ -1,6 +1,7 @@
 """One story on a live system, read back from a real Jaeger and from each service's metrics."""
 
 import re
+from collections import Counter
 from datetime import datetime
 from pathlib import Path
 from types import SimpleNamespace
@@ -53,9 +54,7 @@ def story(tmp_path_factory):
                 traceparent=f"00-{CALLER_TRACE}-{CALLER_SPAN}-01",
             )
             told = SimpleNamespace(system=system, jaeger=jaeger, hero=hero)
-            wait_until(
-                lambda: named(told, CALLER_TRACE, "since here: queued: team_at_limit"), "the open wait"
-            )
+            wait_until(lambda: waited_ms(told) >= 4000, "the wait so far")
             told.while_waiting = metrics(system)
             system.part("publisher").stop()
             system.client.cancel(first)
@@ -63,7 +62,8 @@ def story(tmp_path_factory):
             system.part("publisher").start()
             told.winner = system.run(job("speech", ["false"], priority="high"))
             assert system.until(hero).phase == "succeeded"
-            wait_until(lambda: named(told, CALLER_TRACE, "succeeded"), "the end of the trace")
+            wait_until(lambda: named(told, CALLER_TRACE, "succeeded"), "the outcome")
+            wait_until(lambda: named(told, CALLER_TRACE, "job"), "the root")
             wait_until(
                 lambda: sum(span.name == "compute held" for span in spans(told, CALLER_TRACE)) == 2, "runs"
             )
@@ -97,15 +97,39 @@ def ms(moment):
     return round(datetime.fromisoformat(moment).timestamp() * 1000)
 
 
+def waited_ms(story):
+    return sum(span.length_ms for span in spans(story, CALLER_TRACE) if span.name == "queued: team_at_limit")
+
+
 def as_timeline(found):
-    return sorted(
-        (span.start_ms, span.length_ms, span.tags["fabric.phase"], span.service)
-        for span in found
-        if "fabric.phase" in span.tags and "fabric.open" not in span.tags
-    )
+    """With the pieces of each wait put together again."""
+    lengths = Counter()
+    for span in found:
+        if "fabric.phase" in span.tags:
+            before_ms = round(float(span.tags.get("fabric.waited_s", 0)) * 1000) - span.length_ms
+            start_ms = span.start_ms - max(before_ms, 0)
+            lengths[
+                start_ms, span.id if span.length_ms == 0 else "", span.tags["fabric.phase"], span.service
+            ] += span.length_ms
+    return sorted((start, length, phase, service) for (start, _, phase, service), length in lengths.items())
 
 
-def test_the_spans_agree_with_the_timeline(story):
+def test_o1_the_root_lasts_as_long_as_the_job_so_a_search_by_duration_finds_it(story):
+    timeline = story.system.fabctl("timeline", story.hero, "--json").json()
+    start_ms, length_ms = ms(timeline[0]["start"]), ms(timeline[-1]["end"]) - ms(timeline[0]["start"])
+    root = named(story, CALLER_TRACE, "job")
+    assert (root.start_ms, root.length_ms) == (start_ms, length_ms)
+
+    def longer_than(least_ms):
+        query = {"service": "fabric-gateway", "operation": "job", "minDuration": f"{least_ms}ms"}
+        found = httpx.get(f"{story.jaeger.url}/api/traces", params=query, trust_env=False).json()["data"]
+        return [trace["traceID"] for trace in found]
+
+    assert CALLER_TRACE in longer_than(length_ms - 1)
+    assert CALLER_TRACE not in longer_than(length_ms + 1)
+
+
+def test_o1_the_spans_agree_with_the_timeline_and_none_is_left_over(story):
     timeline = story.system.fabctl("timeline", story.hero, "--json").json()
     assert {"team_at_limit", "preempted"} <= {line["code"] for line in timeline}
     assert as_timeline(spans(story, CALLER_TRACE)) == sorted(
@@ -156,7 +180,7 @@ def test_metrics_show_the_wait_and_then_its_length(story):
     assert during["fabric_gpus", "a100", "held"] == during["fabric_team_gpus", "held", "vision"] == 1
     assert after["fabric_jobs_waiting", "admission", "team_at_limit"] == 0
     assert after["fabric_gpus", "a100", "free"] == after["fabric_preemptions_total",] == 1
-    waited_s = named(story, CALLER_TRACE, "queued: team_at_limit").length_ms / 1000
+    waited_s = waited_ms(story) / 1000
     assert after["fabric_wait_seconds_sum", "admission", "team_at_limit"] == waited_s
     assert [after["fabric_jobs_ended_total", each] for each in ("succeeded", "failed", "cancelled")] == [
         1,
@@ -176,7 +200,7 @@ def test_alerts_and_the_dashboard_use_only_metrics_that_exist(story, file):
 
 
 def test_a_lost_trace_is_rebuilt_from_the_log(story):
-    before = {span.id: vars(span) for span in spans(story, CALLER_TRACE) if "fabric.open" not in span.tags}
+    before = {span.id: vars(span) for span in spans(story, CALLER_TRACE)}
     story.jaeger.restart()
     assert spans(story, CALLER_TRACE) == []
 

@@ -89,7 +89,8 @@ redis:
     requests: {cpu: 100m, memory: 512Mi}
 
 tracing:
-  otlpEndpoint: ""  # A collector that takes OTLP over HTTP, such as http://collector:4318.
+  otlpEndpoint: ""  # A collector that takes OTLP, such as http://collector:4318.
+  otlpProtocol: http/protobuf  # Or grpc, which is usually on port 4317.
   jaegerUrl: ""  # Where people open a trace.
 
 networkPolicy:

@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import replace
 
+from fabric_jobs import calls
 from fabric_jobs.executor.backend import Assignment, Backend, Exit
 from fabric_jobs.executor.use import Use
 from fabric_jobs.runtime import job_faults
@@ -74,7 +75,8 @@ class Reconciler:
             self._stop(assignment, lost_node=job.run.slots[nodes.index(None)].node)
         elif job.run.stop:
             self._stop(assignment)
-        self._tasks.create_task(self._execute(assignment))
+        with calls.on_behalf_of(job):
+            self._tasks.create_task(self._execute(assignment))
         self._tasks.create_task(self._write(assignment))
 
     def _stop(self, assignment: Assignment, lost_node: str | None = None) -> None:

@@ -18,6 +18,7 @@ import httpx
 from kubernetes import config
 from kubernetes.client import Configuration
 
+from fabric_jobs.calls import calling
 from fabric_jobs.kube.objects import Object, Resource
 
 PAGE_SIZE = 500
@@ -192,9 +193,10 @@ class KubeClient:
         return await self._request(method, path, **options)
 
     async def _request(self, method: str, path: str, **options: Any) -> Object:
-        async with self._in_flight, self._open(method, path, **options) as response:
-            answer: Object = json.loads(await response.aread())
-            return answer
+        with calling(f"kubernetes {method}", {"http.request.method": method, "url.path": path}, _is_answer):
+            async with self._in_flight, self._open(method, path, **options) as response:
+                answer: Object = json.loads(await response.aread())
+                return answer
 
     async def _unless_absent(self, method: str, path: str, **options: Any) -> Object | None:
         try:
@@ -228,6 +230,11 @@ class KubeClient:
         except (httpx.TransportError, ssl.SSLError) as error:
             cause = str(error) or type(error).__name__
             raise KubeUnreachableError(0, f"no answer from {self._configuration.host}: {cause}") from error
+
+
+def _is_answer(error: Exception) -> bool:
+    """That an object is absent, or is there already, is how a repeated request ends."""
+    return isinstance(error, KubeError) and error.status in (httpx.codes.NOT_FOUND, httpx.codes.CONFLICT)
 
 
 def _status_of(response: httpx.Response) -> Object:

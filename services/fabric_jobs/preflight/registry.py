@@ -13,6 +13,7 @@ from urllib.request import parse_http_list, parse_keqv_list
 import httpx
 from pydantic import BaseModel, Field, ValidationError
 
+from fabric_jobs.calls import calling
 from fabric_jobs.preflight.logins.docker_config import DockerConfig, Login
 from fabric_jobs.preflight.logins.teams import PullSecrets
 from fabric_jobs.preflight.outcomes import Refused, Unavailable
@@ -229,13 +230,15 @@ class _Session:
         headers = {"Accept": _ACCEPT} | ({"Authorization": authorization} if authorization else {})
         body = bytearray()
         # Blobs redirect to a CDN, and httpx drops the Authorization header on the way. It keeps a form.
-        async with self._http.stream(
-            method, url, headers=headers, data=form, follow_redirects=not form
-        ) as response:
-            async for chunk in response.aiter_bytes():
-                body += chunk
-                if len(body) > _MAX_BODY_BYTES:
-                    raise Refused("the registry's answer is too large to be an image's description")
+        exchange = self._http.stream(method, url, headers=headers, data=form, follow_redirects=not form)
+        with calling(f"registry {method}", {"server.address": url.host, "url.path": url.path}) as call:
+            async with exchange as response:
+                call.attributes["http.response.status_code"] = response.status_code
+                call.error = response.reason_phrase if response.is_server_error else None
+                async for chunk in response.aiter_bytes():
+                    body += chunk
+                    if len(body) > _MAX_BODY_BYTES:
+                        raise Refused("the registry's answer is too large to be an image's description")
         return response, bytes(body)
 
     def _check_status(self, response: httpx.Response) -> None:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import httpx
 from pydantic import DirectoryPath, Field, FilePath
 
+from fabric_jobs import calls
 from fabric_jobs.preflight.adopted import examine_workload
 from fabric_jobs.preflight.checkup import check_up
 from fabric_jobs.preflight.examination import Findings, Request, Tools, examine
@@ -156,7 +157,8 @@ class Preflight:
         service = self._service
         try:
             if job_faults.suspended_until_ms(job, "preflight") <= service.now_ms():
-                found = await self._examine(job, turn.asker)
+                with calls.on_behalf_of(job):
+                    found = await self._examine(job, turn.asker)
                 if job.id in self._checking and (events := _decide(job, found)):
                     await service.record(*events)
         except Exception as error:

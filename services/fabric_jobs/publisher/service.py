@@ -5,6 +5,7 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import cast
 
+from fabric_jobs import calls
 from fabric_jobs.publisher.archiver import keep_archiving
 from fabric_jobs.publisher.progress import Progress, Progresses
 from fabric_jobs.publisher.publication import FinishedRun, NotStagedError, Publication, omissions, publish
@@ -16,6 +17,7 @@ from fabric_jobs.publisher.tracer import Tracer
 from fabric_jobs.publisher.webhooks.courier import Courier
 from fabric_jobs.runtime import job_faults
 from fabric_jobs.runtime.bulkheads import FABRIC_ITSELF, Bulkheads, Shares
+from fabric_jobs.runtime.collector import names_a_collector
 from fabric_jobs.runtime.main import run_service
 from fabric_jobs.runtime.service import Service
 from fabric_jobs.runtime.tasks import wait_for
@@ -24,7 +26,7 @@ from fabric_jobs.storage import Refused, StorageError, open_store
 from fabric_jobs.storage.layout import job_prefix
 from fabric_jobs.storage.locations import host_of, is_under
 from fabric_jobs.storage.results import open_results, results_folder
-from fabric_jobs.traces.export import Exporter, names_a_collector
+from fabric_jobs.traces.export import Exporter
 from fabric_schemas.events import Entry, JobEvent
 from fabric_schemas.events.jobs import (
     CancelRequested,
@@ -86,7 +88,8 @@ class Publisher:
 
     def _take(self, job: Job) -> None:
         self._wakers[job.id] = asyncio.Event()
-        self._tasks.create_task(self._see_through(job))
+        with calls.on_behalf_of(job):
+            self._tasks.create_task(self._see_through(job))
 
     async def _see_through(self, job: Job) -> None:
         while True:

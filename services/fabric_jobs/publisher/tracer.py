@@ -7,13 +7,15 @@ So a restart or a takeover leaves no hole. A span may be sent twice, always with
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from functools import partial
 from threading import Thread
 from typing import NamedTuple
 
 from prometheus_client import Counter
 
+from fabric_jobs.publisher.open_waits import OpenWaits
 from fabric_jobs.runtime.job_faults import passed_over
 from fabric_jobs.runtime.service import Service
 from fabric_jobs.state.intervals import IntervalWatch, was_closed
@@ -22,22 +24,24 @@ from fabric_jobs.traces import spans
 from fabric_jobs.traces.export import Exporter, ExportError, by_service
 from fabric_jobs.traces.spans import Span
 from fabric_schemas.events import Entry, JobEvent
-from fabric_schemas.events.runs import Exited, StopRequested
-from fabric_schemas.records import Job
+from fabric_schemas.events.runs import Exited, Started, StopRequested
 
 FAILURES = Counter("fabric_trace_export_failures", "Attempts to send spans that failed.")
 
 POSITION_KEY = "traces/position"
+SHOWN_KEY = "traces/waits-shown"
 _MOST_NOTED = 100_000
 _BATCH = 500
 _SETTLE_S = 1.0
 _LONGEST_PAUSE_S = 30.0
 
+_Maker = Callable[[], Iterable[Span]]
+
 
 class _Noted(NamedTuple):
     sequence: int
     job: str
-    make: Callable[[], Iterable[Span]]
+    make: _Maker
 
     def spans(self) -> list[Span]:
         with passed_over("publisher", self.job):
@@ -53,48 +57,72 @@ class Tracer:
         self._watch = IntervalWatch(service.state)
         # With the collector down for long, the oldest spans give way. `fabctl trace --rebuild` has them.
         self._noted: deque[_Noted] = deque(maxlen=_MOST_NOTED)
+        self._waits: OpenWaits | None = None  # only while it leads
+        self._shown_by_predecessor_ms = 0
 
     def observe(self, entry: Entry) -> None:
-        if not isinstance(entry.event, JobEvent):
-            return
-        makers = []
-        if change := self._watch.change(entry):
-            job, before = change
-            index = len(job.intervals) - 1
-            if before is None:
-                makers.append(lambda: [spans.submission(job)])
-            elif was_closed(job, before):
-                makers.append(lambda: [spans.closed(job, index - 1)])
-            if before is None or was_closed(job, before) or before.code != job.intervals[index].code:
-                code = job.intervals[index].code
-                makers.append(lambda: _if_still_open(job, index, code))
-        makers += self._about_the_run(entry)
-        self._noted.extend(_Noted(entry.sequence, entry.event.job, make) for make in makers)
+        if isinstance(entry.event, JobEvent):
+            makers = [*self._about_the_timeline(entry), *self._about_the_run(entry)]
+            self._noted.extend(_Noted(entry.sequence, entry.event.job, make) for make in makers)
 
-    def _about_the_run(self, entry: Entry) -> list[Callable[[], list[Span]]]:
+    def _about_the_timeline(self, entry: Entry) -> Iterator[_Maker]:
+        if (change := self._watch.change(entry)) is None:
+            return
+        job, before = change
+        if was_closed(job, before):
+            index, shown_ms = len(job.intervals) - 2, self._waits.shown_ms if self._waits else 0
+            yield lambda: spans.closed(job, index, max(shown_ms, self._shown_by_predecessor_ms))
+        elif before is not None:
+            return
+        if job.phase.is_final:
+            yield lambda: spans.ending(job)
+        elif self._waits:
+            self._waits.follow(job)
+
+    def _about_the_run(self, entry: Entry) -> Iterator[_Maker]:
         event, jobs = entry.event, self._service.state.jobs
-        if not isinstance(event, Exited | StopRequested):
-            return []
+        if not isinstance(event, Started | Exited | StopRequested):
+            return
         job = jobs[event.job]
         run = job.run
-        if isinstance(event, Exited):
-            return [lambda: list(spans.of_run(job, run))]
-        winner = jobs.get(event.displaced_by or "")
-        return [lambda: list(spans.preemption(job, run, winner))] if winner else []
+        if isinstance(event, Started):
+            yield lambda: [spans.run_start(job, run)]
+        elif isinstance(event, Exited):
+            yield lambda: spans.of_run(job, run)
+        elif winner := jobs.get(event.displaced_by or ""):
+            yield lambda: spans.preemption(job, run, winner)
 
     async def keep_sending(self) -> None:
-        sent = await self._load_position()
-        while True:
-            settled = self._service.state.sequence
-            await asyncio.sleep(_SETTLE_S)
-            while self._noted and self._noted[0].sequence <= settled:
-                batch = self._take(settled)
-                made = (span for noted in batch if noted.sequence > sent for span in noted.spans())
-                await self._send(by_service(filter(self._exporter.is_sampled, made)))
-                if batch[-1].sequence > sent:
-                    sent = batch[-1].sequence
-                    with contextlib.suppress(StorageError):
-                        await asyncio.to_thread(self._store.write, POSITION_KEY, b"%d" % sent)
+        service = self._service
+        sent = await self._load(POSITION_KEY, most=service.state.sequence)
+        self._shown_by_predecessor_ms = await self._load(SHOWN_KEY, most=service.now_ms())
+        self._waits = OpenWaits(service.state.jobs, self._shown_by_predecessor_ms)
+        try:
+            while True:
+                settled, settled_ms = service.state.sequence, service.now_ms()
+                await asyncio.sleep(_SETTLE_S)
+                while self._noted and self._noted[0].sequence <= settled:
+                    batch = self._take(settled)
+                    await self._send(noted for noted in batch if noted.sequence > sent)
+                    if batch[-1].sequence > sent:
+                        sent = batch[-1].sequence
+                        await self._save(POSITION_KEY, sent)
+                await self._show_waits(self._waits, settled_ms)
+        finally:
+            self._waits = None
+
+    async def _show_waits(self, waits: OpenWaits, through_ms: int) -> None:
+        # Or an instance that is behind would lengthen waits that have ended.
+        await self._service.confirm_lease()
+        after_ms = waits.shown_ms
+        due = [
+            _Noted(0, job.id, partial(spans.pieces, job, index, after_ms, through_ms))
+            for job, index in waits.advance(through_ms)
+        ]
+        for first in range(0, len(due), _BATCH):
+            await self._send(due[first : first + _BATCH])
+        if due:
+            await self._save(SHOWN_KEY, through_ms)
 
     def _take(self, through: int) -> list[_Noted]:
         """A batch that ends between two entries of the log."""
@@ -104,7 +132,9 @@ class Tracer:
             batch.append(noted.popleft())
         return batch
 
-    async def _send(self, batches: list[list[Span]]) -> None:
+    async def _send(self, noted: Iterable[_Noted]) -> None:
+        made = (span for each in noted for span in each.spans())
+        batches = by_service(filter(self._exporter.is_sampled, made))
         pause_s = _SETTLE_S
         while batches:
             await self._service.confirm_lease()
@@ -116,17 +146,16 @@ class Tracer:
                 await asyncio.sleep(pause_s)
                 pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
 
-    async def _load_position(self) -> int:
+    async def _load(self, key: str, most: int) -> int:
         with contextlib.suppress(StorageError, ValueError):
-            position = int(await asyncio.to_thread(self._store.read, POSITION_KEY))
+            place = int(await asyncio.to_thread(self._store.read, key))
             # A place past the end is in some other log.
-            return position if position <= self._service.state.sequence else 0
+            return place if place <= most else 0
         return 0
 
-
-def _if_still_open(job: Job, index: int, code: str | None) -> list[Span]:
-    is_open = len(job.intervals) == index + 1 and job.intervals[index].code == code
-    return [spans.opened(job, index)] if is_open else []
+    async def _save(self, key: str, place: int) -> None:
+        with contextlib.suppress(StorageError):
+            await asyncio.to_thread(self._store.write, key, b"%d" % place)
 
 
 async def _in_daemon_thread(work: Callable[[], None]) -> None:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager
+from contextvars import copy_context
 from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
@@ -37,7 +38,7 @@ class Bulkheads:
     async def run(self, team: str, host: str, call: Callable[[], _Result]) -> _Result:
         """Make a blocking call. A cancel returns at once, and the thread keeps its place until it ends."""
         held = await self._acquire(team, host)
-        work = asyncio.get_running_loop().run_in_executor(self._threads, call)
+        work = asyncio.get_running_loop().run_in_executor(self._threads, copy_context().run, call)
         work.add_done_callback(lambda _: held.close())
         return await asyncio.shield(work)
 

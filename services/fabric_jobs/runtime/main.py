@@ -12,20 +12,24 @@ from functools import partial
 import structlog
 import uvloop
 
+from fabric_jobs import calls
 from fabric_jobs.runtime import checkpoints, instances
 from fabric_jobs.runtime.bus import Bus, LogUnavailable
+from fabric_jobs.runtime.collector import open_collector
 from fabric_jobs.runtime.health import serve_health
 from fabric_jobs.runtime.instances import InstanceQuestion
 from fabric_jobs.runtime.service import Service
 from fabric_jobs.runtime.settings import Settings, StartError, read_settings
 from fabric_jobs.runtime.tasks import first_of, innermost
-from fabric_jobs.runtime.telemetry import ACTIVE, CAUGHT_UP, configure_logging
+from fabric_jobs.runtime.telemetry import ACTIVE, CAUGHT_UP, RULES_AHEAD, configure_logging
 from fabric_jobs.state.projections import PROJECTIONS, Projection
+from fabric_jobs.state.rulebooks.versions import NEWEST_RULES
 from fabric_schemas.model import ServiceName
 
 Work = Callable[[Service], Awaitable[None]]
 
 _BEHIND_THE_GATEWAY = 12
+_CALLERS = ("preflight", "provisioner", "executor", "publisher")
 
 log = structlog.get_logger()
 
@@ -52,9 +56,9 @@ def run_service(
     try:
         chosen = read_settings(settings)
         configure_logging(name, chosen.log_level)
-        uvloop.run(
-            _until_signalled(serve(name, work, chosen, leased=leased, prepare=prepare, projection=projection))
-        )
+        with _tracing_calls(name):
+            serving = serve(name, work, chosen, leased=leased, prepare=prepare, projection=projection)
+            uvloop.run(_until_signalled(serving))
     except* StartError as group:
         print(f"fabric-{name}: {innermost(group)}", file=sys.stderr)
         status = 2
@@ -63,6 +67,19 @@ def run_service(
         status = 1
     # Not in the handlers: before Python 3.11.4 they would wrap the exit in a group, and print that.
     sys.exit(status)
+
+
+def _tracing_calls(name: ServiceName) -> contextlib.AbstractContextManager[None]:
+    try:
+        collector = open_collector() if name in _CALLERS else None
+    except StartError as error:
+        log.warning("calls_not_traced", error=str(error))
+        collector = None
+    if collector is None:
+        return contextlib.nullcontext()
+    from fabric_jobs.runtime.call_spans import CallSpans  # slow to load
+
+    return calls.listening(CallSpans(name, collector).send)
 
 
 async def serve(
@@ -102,6 +119,7 @@ async def serve(
         await (service.lease.lead_whenever_free(partial(act, service)) if leased else act(service))
 
     CAUGHT_UP.set_function(lambda: why_not_ready() is None)
+    RULES_AHEAD.set_function(lambda: NEWEST_RULES - service.state.rules_version if service else 0)
     async with contextlib.AsyncExitStack() as stack:
         if settings.health_port:
             health = await serve_health(settings.health_host, settings.health_port, why_not_ready)

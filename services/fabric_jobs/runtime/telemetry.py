@@ -19,6 +19,9 @@ from structlog.typing import EventDict
 ACTIVE = Gauge("fabric_active", "Whether this instance does its service's work, or stands by.", ["component"])
 CAUGHT_UP = Gauge("fabric_caught_up", "Whether this instance had read the whole log a moment ago.")
 LAG = Gauge("fabric_log_lag_events", "Events in the log that this instance has yet to fold.")
+RULES_AHEAD = Gauge(
+    "fabric_rules_ahead", "How far the newest rules that this instance knows are from being in force."
+)
 WRITTEN = Counter("fabric_events_written", "Events that this instance wrote.", ["type"])
 WRITE_FAILURES = Counter("fabric_log_write_failures", "Writes that the log refused or did not confirm.")
 SET_ASIDE = Counter("fabric_messages_set_aside", "Messages that could not be read.")

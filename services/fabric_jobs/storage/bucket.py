@@ -20,6 +20,7 @@ import obstore
 from obstore import exceptions
 from obstore.store import ObjectStore, from_url
 
+from fabric_jobs.calls import calling
 from fabric_jobs.storage.errors import Missing, Refused, StorageError, Unavailable
 from fabric_jobs.storage.store import CHUNK_BYTES, Entry, Store
 
@@ -93,6 +94,16 @@ def _errors(location: str) -> Iterator[None]:
         yield
     except (exceptions.BaseError, OSError, ValueError) as error:
         raise _sorted(location, error) from error
+
+
+@contextmanager
+def _request(operation: str, location: str) -> Iterator[None]:
+    attributes: dict[str, str | int] = {"url.full": location}
+    with (
+        calling(f"store {operation}", attributes, lambda error: isinstance(error, Missing)),
+        _errors(location),
+    ):
+        yield
 
 
 @lru_cache(maxsize=64)
@@ -170,12 +181,12 @@ class Bucket(Store):
             if len(head) > part_bytes:
                 self._write_parts(key, chain([bytes(head)], chunks), part_bytes)
                 return
-        with _errors(self.url(key)):
+        with _request("write", self.url(key)):
             obstore.put(self._client, path, bytes(head), use_multipart=False)
 
     def _write_parts(self, key: str, chunks: Iterator[bytes], part_bytes: int) -> None:
         # obstore panics if it is called while it pulls a chunk, and the chunks may come from another bucket.
-        with self._uploads_in_parts, _errors(self.url(key)), ThreadPoolExecutor(1) as aside:
+        with self._uploads_in_parts, _request("write", self.url(key)), ThreadPoolExecutor(1) as aside:
             pulled = iter(lambda: aside.submit(next, filter(None, chunks), b"").result(), b"")
             obstore.put(
                 self._client, self._path(key), pulled, chunk_size=part_bytes, max_concurrency=PARTS_IN_FLIGHT
@@ -185,12 +196,12 @@ class Bucket(Store):
         options: Any = {"range": {"offset": offset}} if offset else {}
         if offset and offset == self.size(key):
             return  # HTTP has no empty range
-        with _errors(self.url(key)):
+        with _request("read", self.url(key)):
             for chunk in obstore.get(self._client, self._path(key), options=options).stream(CHUNK_BYTES):
                 yield bytes(chunk)
 
     def size(self, key: str) -> int | None:
-        with suppress(Missing), _errors(self.url(key)):
+        with suppress(Missing), _request("size", self.url(key)):
             return obstore.head(self._client, self._path(key))["size"]
         return None
 
@@ -200,17 +211,17 @@ class Bucket(Store):
             yield from (Entry(path[start:], size) for path, size in page if path[start:])
 
     def delete(self, key: str) -> None:
-        with suppress(Missing), _errors(self.url(key)):
+        with suppress(Missing), _request("delete", self.url(key)):
             obstore.delete(self._client, self._path(key))
 
     def delete_tree(self, prefix: str) -> None:
         for page in self._pages(self._checked(prefix)):
-            with _errors(self.url(prefix)):
+            with _request("delete", self.url(prefix)):
                 obstore.delete(self._client, [path for path, _ in page])
 
     def _pages(self, prefix: str) -> Iterator[list[tuple[str, int]]]:
         folder = self._path(prefix) if prefix else self._prefix
-        with _errors(self.url(prefix)):
+        with _request("list", self.url(prefix)):
             for page in obstore.list(self._client, folder or None, chunk_size=_PAGE):
                 yield [(meta["path"], meta["size"]) for meta in page]
 

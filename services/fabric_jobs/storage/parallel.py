@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from itertools import count
 from threading import Event
 from typing import TypeVar
@@ -36,5 +37,5 @@ def _spread(items: Sequence[Item], move: Callable[[Item], object], at_once: int)
         work()
         return
     with ThreadPoolExecutor(workers) as pool:
-        for worker in [pool.submit(work) for _ in range(workers)]:
+        for worker in [pool.submit(copy_context().run, work) for _ in range(workers)]:
             worker.result()

@@ -1,19 +1,24 @@
 """Spans from a job's record. Ids and times come from the log, so whoever makes a span makes the same one.
 
-A span can be sent only once, when it is over. The root is therefore the moment of submission, so that a job
-is in Jaeger from the start, and everything else is its child.
+A span can be sent only once, when it is over, and cannot be taken back. So the root goes last, and a long
+wait goes in pieces, which show it while it lasts and are still true afterwards.
 """
 
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 from pydantic_core import to_json
 
-from fabric_jobs.state.intervals import layer_of
+from fabric_jobs.state.intervals import is_wait, layer_of
 from fabric_schemas import tracing
 from fabric_schemas.model import ServiceName
 from fabric_schemas.reasons import Reason
 from fabric_schemas.records import Interval, Job, Phase, Run
+from fabric_schemas.units import HOUR_MS, SECOND_MS
+
+FIRST_PIECE_MS = 2 * SECOND_MS
+LONGEST_PIECE_MS = HOUR_MS
 
 Attribute = str | int | float | bool
 
@@ -36,42 +41,75 @@ class Span(NamedTuple):
     is_root: bool = False
 
 
-def whole_trace(job: Job) -> Iterator[Span]:
+def whole_trace(job: Job, now_ms: int) -> Iterator[Span]:
     """All that has happened so far, but for preemptions, which involve another job."""
-    yield submission(job)
-    for index in range(len(job.intervals) - 1):
-        yield closed(job, index)
-    yield opened(job, len(job.intervals) - 1)
-    yield from (span for run in job.runs if run.exit for span in of_run(job, run))
+    last = len(job.intervals) - 1
+    for index in range(last):
+        yield from closed(job, index)
+    yield from ending(job) if job.phase.is_final else pieces(job, last, 0, now_ms)
+    for run in job.runs:
+        if run.started_ms is not None:
+            yield run_start(job, run)
+        if run.exit:
+            yield from of_run(job, run)
 
 
-def submission(job: Job) -> Span:
-    caller = tracing.parse_traceparent(job.caller_traceparent)
-    attributes = _present(submitter=job.submitter, sweep=job.group, rerun_of=job.rerun_of)
-    span = _child(job, "", "gateway", "job", job.submitted_ms, job.submitted_ms, attributes)
-    return span._replace(parent=caller[1] if caller else None, is_root=True)
-
-
-def closed(job: Job, index: int) -> Span:
-    """One line of the job's timeline."""
-    interval, end_ms = job.intervals[index], job.intervals[index + 1].start_ms
-    name, attributes = _name(interval), _described(interval)
-    return _child(job, str(index), layer_of(interval), name, interval.start_ms, end_ms, attributes)
-
-
-def opened(job: Job, index: int) -> Span:
-    """The job's outcome, or a mark at the start of an interval that is not over."""
+def ending(job: Job) -> tuple[Span, Span]:
+    """The root, which lasts as long as the job did, and a mark of its outcome."""
+    index = len(job.intervals) - 1
     interval = job.intervals[index]
-    name, attributes, at_ms = _name(interval), _described(interval), interval.start_ms
-    if not interval.phase.is_final:
-        attributes["fabric.open"] = True
-        return _child(
-            job, f"{index}/open", layer_of(interval), f"since here: {name}", at_ms, at_ms, attributes
-        )
-    span = _child(job, str(index), layer_of(interval), name, at_ms, at_ms, attributes)
+    name, end_ms = _name(interval), interval.start_ms
+    outcome = _child(job, str(index), layer_of(interval), name, end_ms, end_ms, _described(interval))
     if interval.phase in (Phase.FAILED, Phase.REJECTED):
-        return span._replace(error=interval.reason.message if interval.reason else name)
-    return span
+        outcome = outcome._replace(error=interval.reason.message if interval.reason else name)
+    caller = tracing.parse_traceparent(job.caller_traceparent)
+    attributes = _present(
+        submitter=job.submitter, sweep=job.group, rerun_of=job.rerun_of, outcome=interval.phase.value
+    )
+    root = _child(job, "", "gateway", "job", job.submitted_ms, end_ms, attributes)
+    return root._replace(parent=caller[1] if caller else None, is_root=True), outcome
+
+
+def cuts(interval: Interval) -> Iterator[int]:
+    """Where a wait is cut, if it lasts. Each piece is as long as all before it, within bounds."""
+    waited_ms = 0
+    while is_wait(interval):
+        waited_ms += min(max(waited_ms, FIRST_PIECE_MS), LONGEST_PIECE_MS)
+        yield interval.start_ms + waited_ms
+
+
+def pieces(job: Job, index: int, after_ms: int, through_ms: int) -> Iterator[Span]:
+    """Those of a wait that end at a cut between these times."""
+    start_ms = job.intervals[index].start_ms
+    for cut_ms in takewhile(lambda cut_ms: cut_ms <= through_ms, cuts(job.intervals[index])):
+        if cut_ms > after_ms:
+            yield _piece(job, index, start_ms, cut_ms)
+        start_ms = cut_ms
+
+
+def closed(job: Job, index: int, after_ms: int = 0) -> Iterator[Span]:
+    """One line of the job's timeline, less the pieces that were sent by `after_ms`."""
+    interval, end_ms = job.intervals[index], job.intervals[index + 1].start_ms
+    yield from pieces(job, index, after_ms, end_ms - 1)
+    last_cut_ms = max(takewhile(lambda cut_ms: cut_ms < end_ms, cuts(interval)), default=interval.start_ms)
+    yield _piece(job, index, last_cut_ms, end_ms)
+
+
+def _piece(job: Job, index: int, start_ms: int, end_ms: int) -> Span:
+    interval = job.intervals[index]
+    attributes = _described(interval)
+    if is_wait(interval):
+        attributes |= _present(waited_s=(end_ms - interval.start_ms) / SECOND_MS)
+    part = str(index) if start_ms == interval.start_ms else f"{index}/{start_ms}"
+    return _child(job, part, layer_of(interval), _name(interval), start_ms, end_ms, attributes)
+
+
+def run_start(job: Job, run: Run) -> Span:
+    """A mark, so that the trace of a job that is still running does not seem to end in a wait."""
+    assert run.started_ms is not None
+    attributes = _present(run=run.number, nodes=",".join(run.nodes))
+    part = f"run/{run.number}/start"
+    return _child(job, part, "executor", "run started", run.started_ms, run.started_ms, attributes)
 
 
 def of_run(job: Job, run: Run) -> Iterator[Span]:

@@ -12,8 +12,9 @@ FABRIC_STATE: /var/lib/fabric
 FABRIC_STORE: {{ $values.store.url | quote }}
 FABRIC_HEALTH_HOST: 0.0.0.0
 FABRIC_HEALTH_PORT: 8471
-{{- if and (has $name (list "gateway" "publisher")) $values.tracing.otlpEndpoint }}
+{{- if $values.tracing.otlpEndpoint }}
 OTEL_EXPORTER_OTLP_ENDPOINT: {{ $values.tracing.otlpEndpoint | quote }}
+OTEL_EXPORTER_OTLP_PROTOCOL: {{ $values.tracing.otlpProtocol | default "http/protobuf" | quote }}
 {{- end }}
 {{- if eq $name "preflight" }}
 FABRIC_TEAM_SECRETS: "true"

@@ -9,6 +9,7 @@ from fabric_jobs.gateway.deps import Anyone, Live, NamedJob
 from fabric_jobs.gateway.errors import Refusal, unavailable
 from fabric_jobs.runtime.settings import StartError
 from fabric_jobs.traces import spans
+from fabric_schemas import tracing
 from fabric_schemas.api.traces import RebuiltTrace
 
 router = APIRouter(prefix="/v1/jobs/{job}", tags=["traces"])
@@ -18,13 +19,13 @@ router = APIRouter(prefix="/v1/jobs/{job}", tags=["traces"])
 async def rebuild_trace(job: NamedJob, gateway: Live, caller: Anyone) -> RebuiltTrace:
     """Make the trace again from the log, and send it to the collector."""
     require_read(caller, job.team, "trace")
-    made = list(spans.whole_trace(job))
+    made = list(spans.whole_trace(job, gateway.now_ms()))
     for run in job.runs:
         if run.stop and run.stop.displaced_by:
             winners = await gateway.view.jobs([run.stop.displaced_by])
             made += [spans.preemption(job, run, winner)[0] for winner in winners]
     await asyncio.to_thread(_send, made)
-    return RebuiltTrace(trace_id=made[0].id.trace, spans=len(made))
+    return RebuiltTrace(trace_id=tracing.trace_id(job.id, job.caller_traceparent), spans=len(made))
 
 
 def _send(made: list[spans.Span]) -> None:

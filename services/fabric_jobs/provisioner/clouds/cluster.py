@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import ClassVar
 
+from fabric_jobs import calls
 from fabric_jobs.kube import KubeClient, KubeError, KubeUnreachableError, Mirror, Object, Resource
 from fabric_jobs.provisioner.clouds.refusals import refusal
 from fabric_jobs.runtime.service import Service
@@ -114,8 +115,10 @@ class ClusterCloud(ABC):
         return None not in answers and not self._is_timing
 
     async def _step(self, machine: Machine) -> Sequence[Event] | None:
+        jobs = self._service.state.jobs
         try:
-            return await self._reconcile(machine)
+            with calls.on_behalf_of(*(jobs[each] for each in machine.order.jobs if each in jobs)):
+                return await self._reconcile(machine)
         except KubeError as error:
             self._service.log.warning("cloud_request_failed", machine=machine.name, error=str(error))
             if isinstance(error, KubeUnreachableError) or machine.launched_ms is not None:
