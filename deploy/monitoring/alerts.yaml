@@ -24,6 +24,11 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} is not keeping up with the log."}
+      - alert: FabricUpgradeUnfinished
+        expr: max(fabric_rules_ahead) > 0
+        for: 24h
+        labels: {severity: info}
+        annotations: {summary: "An upgrade is half done. `fabctl upgrade` shows what is left."}
       - alert: FabricDecisionsSlow
         expr: histogram_quantile(0.99, rate(fabric_decision_seconds_bucket[10m])) > 1
         for: 15m

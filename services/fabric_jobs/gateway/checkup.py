@@ -3,6 +3,7 @@
 import asyncio
 
 from fabric_jobs.gateway.core import Gateway
+from fabric_jobs.gateway.stalls import judge_quarantines, judge_waits
 from fabric_jobs.runtime.questions import NobodyListens, Unanswered
 from fabric_jobs.state.pool_health import judge_pools
 from fabric_jobs.storage import StorageError
@@ -23,9 +24,9 @@ async def check_up(gateway: Gateway) -> Checkup:
     store, of_jobs, of_cloud = await asyncio.gather(
         _check_store(gateway), from_where_jobs_run(), _ask(gateway, "provisioner", "cloud", CheckupQuestion())
     )
-    return Checkup(
-        findings=(store, *of_jobs, *judge_pools(gateway.state, gateway.now_ms()), *of_cloud.findings)
-    )
+    state = gateway.state
+    of_fleet = [*judge_pools(state, gateway.now_ms()), *judge_quarantines(state), *of_cloud.findings]
+    return Checkup(findings=(store, *of_jobs, *of_fleet, *judge_waits(state)))
 
 
 async def _check_store(gateway: Gateway) -> Finding:

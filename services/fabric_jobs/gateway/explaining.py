@@ -32,6 +32,8 @@ async def why_now(gateway: Gateway, job: Job, caller: Caller) -> Why:
     interval = job.intervals[-1]
     now_ms = max(asked_ms, interval.start_ms)
     notes = notes_of(job, caller) + stand_in_note(job, gateway.state.ledger)
+    if gateway.bus.is_log_full and not job.phase.is_final:
+        notes = ("the log is full, so nothing newer is recorded until an operator gives it room", *notes)
     fields: dict[str, Any] = {
         "metered": job.stage is Stage.PLACED or bool(job.keep and not job.keep.for_check),
         "notes": notes,
