@@ -2,7 +2,10 @@
 
 import importlib
 import pkgutil
+import sys
+import tomllib
 from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
 
 import grimp
 import pytest
@@ -57,3 +60,14 @@ def test_no_imports_form_a_circle():
         ).prepare()
     except CycleError as error:
         pytest.fail(" imports ".join(reversed(error.args[1])))
+
+
+def test_the_pods_helpers_import_only_what_their_image_installs():
+    extras = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    installed = {each.partition(">=")[0] for each in extras["optional-dependencies"]["helper"]}
+    graph = grimp.build_graph("fabric_jobs", "fabric_schemas", include_external_packages=True, cache_dir=None)
+
+    needed = graph.find_upstream_modules("fabric_jobs.executor.kubernetes.pod", as_package=True)
+
+    outside = {name for name in needed if not name.startswith("fabric_")} - sys.stdlib_module_names
+    assert outside == installed | {"pydantic_core", "typing_extensions"}  # which pydantic brings

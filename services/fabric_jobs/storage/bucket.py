@@ -10,12 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import cached_property, lru_cache
-from http.client import responses
+from http.client import HTTPException, responses
 from itertools import chain
 from threading import BoundedSemaphore
 from typing import Any
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
 
-import httpx
 import obstore
 from obstore import exceptions
 from obstore.store import ObjectStore, from_url
@@ -127,10 +128,14 @@ def _client(bucket_url: str, environment: tuple[tuple[str, str], ...], region: s
 @lru_cache(maxsize=1024)
 def _region_of(bucket: str) -> str | None:
     """obstore follows no redirect to another region. S3 names a bucket's region even to a stranger."""
-    answer = httpx.head(f"{GLOBAL_S3}/{bucket}", timeout=5)
-    if answer.is_server_error:
-        answer.raise_for_status()
-    region: str | None = answer.headers.get("x-amz-bucket-region")
+    try:
+        answer = urlopen(Request(f"{GLOBAL_S3}/{bucket}", method="HEAD"), timeout=5)
+    except HTTPError as refusal:
+        if refusal.code >= 500:
+            raise
+        answer = refusal
+    with answer:
+        region: str | None = answer.headers.get("x-amz-bucket-region")
     return region
 
 
@@ -166,7 +171,7 @@ class Bucket(Store):
 
     @cached_property
     def _client(self) -> ObjectStore:
-        with suppress(httpx.HTTPError, httpx.InvalidURL):
+        with suppress(OSError, HTTPException, ValueError):
             if _is_on_aws(*self._settings) and (region := _region_of(self._bucket)):
                 return _client(*self._settings, region)
         return self._in_default_region
