@@ -3,6 +3,8 @@
 import random
 from statistics import mean
 
+import pytest
+
 from fabric_jobs.advice.description import describe
 from tests.support.builders import node, spec
 from tests.support.simulation import Scenario, ms
@@ -21,6 +23,22 @@ def test_a_job_at_its_teams_limit_is_told_what_frees_it_and_who_is_ahead():
 
     assert (outlook.ahead, outlook.frees) == (1, "Quota frees when running ends (at most 38m, its timeout)")
     assert ms("22m") <= outlook.estimate.low <= outlook.estimate.likely <= outlook.estimate.high
+
+
+@pytest.mark.parametrize(
+    ("config", "code"),
+    [
+        ({"pools": [{"name": "a100", "work": "multi_node"}]}, "pools_closed"),
+        ({"teams": {"speech": {}}}, "team_removed"),
+    ],
+)
+def test_a_job_that_a_new_file_leaves_no_pool_is_told_so(config, code):
+    fleet = Scenario(node(gpus=1))
+    fleet.submit("running", gpu=1)
+    job = fleet.submit("mine", gpu=1)
+    fleet.configure(config)
+    reason, outlook = fleet.advisor.explain(job, fleet.now_ms)
+    assert (reason.code, outlook.ahead, outlook.estimate) == (code, None, None)
 
 
 def test_jobs_that_are_stuck_at_their_own_limit_are_not_ahead_of_another_teams():

@@ -107,7 +107,7 @@ class _Advice:
         outlook = self._timed(ticket, reason)
         if job.not_before_ms > context.now_ms:
             return None, _not_before(job.not_before_ms, outlook)
-        if not in_full:
+        if not (in_full and context.routes(ticket)):
             return reason, outlook
         if reason is None:
             return reason, outlook.model_copy(update={"ahead": 0})
