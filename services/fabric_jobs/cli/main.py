@@ -104,7 +104,17 @@ _SECTIONS = {
         "webhooks",
     ),
     "Look inside a running job": ("shell", "exec", "forward", "top", "files", "fetch"),
-    "Ask about the fleet": ("nodes", "capacity", "policy", "usage", "waits", "simulate", "web", "whoami"),
+    "Ask about the fleet": (
+        "nodes",
+        "capacity",
+        "policy",
+        "usage",
+        "waits",
+        "goodput",
+        "simulate",
+        "web",
+        "whoami",
+    ),
     "Operate": ("up", "doctor", "config"),
 }
 
