@@ -1,4 +1,4 @@
-"""The README's fine-tune, from a Python that has none of its packages to published weights."""
+"""The manual's fine-tune, from a Python that has none of its packages to published weights."""
 
 import json
 import os
