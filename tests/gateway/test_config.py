@@ -98,6 +98,11 @@ def test_a_restart_keeps_what_was_applied_and_the_other_gateway_serves_meanwhile
     assert second.config() == before
 
 
+def test_a_diff_shows_that_guessing_is_turned_off_and_not_left_out(fabctl):
+    file = file_of(CONFIG | {"policy": CONFIG.get("policy", {}) | {"learnt": {"backfill_margin": None}}})
+    assert "null (never)" in fabctl("config", "diff", file).out
+
+
 def test_j21_never_is_applied_shown_and_kept_over_a_restart(system, fabctl):
     file = file_of(CONFIG | {"policy": CONFIG.get("policy", {}) | {"rebalance_after": None}})
     assert "null (never)" in fabctl("config", "diff", file).out

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 File = Annotated[Path, typer.Argument(metavar="FILE", help="An operator's file.", readable=False)]
 
 _LONGEST_VALUE = 100
-_NULL_SHOWN_AS = {"policy.rebalance_after": "null (never)"}
+_NULL_SHOWN_AS = dict.fromkeys(("policy.rebalance_after", "policy.learnt.backfill_margin"), "null (never)")
 
 
 def register(app: typer.Typer) -> None:
