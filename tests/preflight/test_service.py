@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from fabric_jobs.preflight import service
-from fabric_jobs.preflight.examination import Findings
+from fabric_jobs.preflight.case import Findings
 from fabric_jobs.preflight.service import Settings
 from fabric_jobs.runtime.bus import Bus
 from fabric_jobs.runtime.main import connected

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fabric_jobs.preflight import allowed, drafting, sizes
-from fabric_jobs.preflight.examination import Findings, Request, Tools
+from fabric_jobs.preflight.case import Findings, Request, Tools
 from fabric_jobs.preflight.feasibility import Verdict, unknown_team
 from fabric_jobs.preflight.requirements import Requirements
 from fabric_jobs.preflight.roles import judge_roles

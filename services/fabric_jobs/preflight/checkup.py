@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 
-from fabric_jobs.preflight.examination import Tools
+from fabric_jobs.preflight.case import Tools
 from fabric_jobs.preflight.logins.teams import PullSecrets
 from fabric_jobs.preflight.outcomes import Refused, Unavailable
 from fabric_jobs.state.fences import PROBE_TEAM

@@ -14,8 +14,9 @@ from pydantic import DirectoryPath, Field, FilePath
 
 from fabric_jobs import calls
 from fabric_jobs.preflight.adopted import examine_workload
+from fabric_jobs.preflight.case import Findings, Request, Tools
 from fabric_jobs.preflight.checkup import check_up
-from fabric_jobs.preflight.examination import Findings, Request, Tools, examine
+from fabric_jobs.preflight.examination import examine
 from fabric_jobs.preflight.fleet import Fleet
 from fabric_jobs.preflight.forecast import forecast
 from fabric_jobs.preflight.logins.teams import team_logins

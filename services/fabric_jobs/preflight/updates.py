@@ -3,8 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
+from fabric_jobs.preflight.case import Findings, Request, Tools
 from fabric_jobs.preflight.drafting import earlier_job
-from fabric_jobs.preflight.examination import Findings, Request, Tools, examine
+from fabric_jobs.preflight.examination import examine
 from fabric_jobs.preflight.lookups import Asker
 from fabric_schemas.problems import Problem, UpdateQuestion
 from fabric_schemas.records import Job

@@ -50,9 +50,8 @@ async def set_priority(job: NamedJob, change: PriorityChange, gateway: Live, cal
     priority = change.priority.strip().lower()
     if job.accepted is None:
         raise Refusal(409, "not_waiting", f"Preflight has not accepted {job.id}, so it has no priority yet.")
-    if problems := never_allowed(
-        gateway.state.config, job.team, job.spec.model_copy(update={"priority": priority})
-    ):
+    wanted = job.spec.model_copy(update={"priority": priority})
+    if problems := never_allowed(gateway.state.config, job.team, wanted, job.submitter):
         raise Refusal(422, "priority_not_allowed", "; ".join(problem.message for problem in problems))
     await _ask(gateway, job, Reprioritised(job=job.id, priority=priority), caller)
     if job.priority != priority:
