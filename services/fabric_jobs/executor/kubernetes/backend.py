@@ -6,11 +6,12 @@ from collections import defaultdict
 from fabric_jobs.executor.backend import Assignment, Exit
 from fabric_jobs.executor.kubernetes.adoption.adopter import Adopter
 from fabric_jobs.executor.kubernetes.checkup import check_teams
+from fabric_jobs.executor.kubernetes.containers import Site
 from fabric_jobs.executor.kubernetes.dry_run import dry_run
 from fabric_jobs.executor.kubernetes.inside import PodInside
 from fabric_jobs.executor.kubernetes.inventory import keep_nodes_true
 from fabric_jobs.executor.kubernetes.logs import PodLogs
-from fabric_jobs.executor.kubernetes.manifests import Manifests, Site
+from fabric_jobs.executor.kubernetes.manifests import Manifests
 from fabric_jobs.executor.kubernetes.names import FINALIZER, INSTALLATION_LABEL, RunId, identify
 from fabric_jobs.executor.kubernetes.run import PodRun
 from fabric_jobs.executor.kubernetes.survey import Survey

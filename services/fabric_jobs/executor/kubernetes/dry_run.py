@@ -4,7 +4,8 @@ from collections.abc import AsyncIterator
 from pathlib import PurePosixPath
 
 from fabric_jobs.executor.kubernetes import quotas
-from fabric_jobs.executor.kubernetes.manifests import Manifests, Site
+from fabric_jobs.executor.kubernetes.containers import Site
+from fabric_jobs.executor.kubernetes.manifests import Manifests
 from fabric_jobs.executor.kubernetes.rehearsal import as_if_placed
 from fabric_jobs.executor.kubernetes.status import clipped
 from fabric_jobs.executor.kubernetes.survey import Survey
