@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 
 from fabric_jobs.executor.activity import Activity, GpuUse, Sample
 from fabric_schemas.events import Event, jobs, runs
+from fabric_schemas.findings import Checkup, CheckupQuestion
 from fabric_schemas.node import Node
 from fabric_schemas.questions import DryRunAnswer, DryRunQuestion, LogAnswer, LogQuestion
 from fabric_schemas.reasons import Reason
@@ -150,6 +151,9 @@ class Backend(Protocol):
 
     async def dry_run(self, question: DryRunQuestion) -> DryRunAnswer:
         """Say what would keep this job from running, and create nothing."""
+
+    async def check_up(self, question: CheckupQuestion, /) -> Checkup:
+        """For the doctor: what the place where runs happen lacks."""
 
     async def read_log(self, question: LogQuestion) -> LogAnswer:
         """At most `LOG_PIECE_BYTES` of what a live replica has printed."""

@@ -1,6 +1,5 @@
 """A back end that reports each phase and starts no process, for measuring everything else."""
 
-import asyncio
 from contextlib import suppress
 from dataclasses import replace
 
@@ -8,6 +7,8 @@ from fabric_jobs.executor.backend import Assignment, Exit
 from fabric_jobs.executor.inventory import Inventory
 from fabric_jobs.runtime.driver import drive
 from fabric_jobs.runtime.service import Service
+from fabric_jobs.runtime.tasks import wait_for
+from fabric_schemas.findings import Checkup, CheckupQuestion
 from fabric_schemas.questions import DryRunAnswer, DryRunQuestion, LogAnswer, LogQuestion
 from fabric_schemas.records import Phase
 
@@ -27,9 +28,7 @@ class InstantBackend:
         for phase in (Phase.PULLING, Phase.PREPARING, Phase.RUNNING):
             assignment.report(phase)
         if seconds := _seconds_of_sleep(assignment.spec.command):
-            with suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
-                    await assignment.stop.wait()
+            await wait_for(assignment.stop, seconds)
         if assignment.stop.is_set():
             return Exit("stopped", left_nothing=True)
         return Exit("completed", exit_code=0, left_nothing=True)
@@ -42,6 +41,9 @@ class InstantBackend:
 
     async def dry_run(self, question: DryRunQuestion) -> DryRunAnswer:
         return DryRunAnswer(notes=("The executor's back end is `instant`, so the command will not be run.",))
+
+    async def check_up(self, _: CheckupQuestion) -> Checkup:
+        return Checkup()
 
     async def read_log(self, question: LogQuestion) -> LogAnswer:
         return LogAnswer()

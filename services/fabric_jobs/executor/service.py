@@ -10,7 +10,7 @@ from fabric_jobs.executor.settings import ExecutorSettings
 from fabric_jobs.executor.streams import Streams
 from fabric_jobs.runtime.main import run_service
 from fabric_jobs.runtime.service import Service
-from fabric_schemas.findings import Checkup, CheckupQuestion
+from fabric_schemas.findings import CheckupQuestion
 from fabric_schemas.questions import (
     DeleteQuestion,
     DryRunQuestion,
@@ -30,7 +30,7 @@ async def lead(service: Service) -> None:
         Streams(backend.inside, reconciler.find).answering(service),
         service.answering("use", UseQuestion, reconciler.use),
         service.answering("dry_run", DryRunQuestion, backend.dry_run),
-        service.answering("checkup", CheckupQuestion, getattr(backend, "check_up", _nothing_to_check)),
+        service.answering("checkup", CheckupQuestion, backend.check_up),
         service.answering("logs", LogQuestion, backend.read_log),
         service.answering("expired", ExpiredQuestion, files.find if files else _nothing_on_disk),
         service.answering("delete", DeleteQuestion, files.delete if files else _nothing_on_disk),
@@ -40,10 +40,6 @@ async def lead(service: Service) -> None:
 
 async def _nothing_on_disk(_: object) -> ExpiredAnswer:
     return ExpiredAnswer()
-
-
-async def _nothing_to_check(_: object) -> Checkup:
-    return Checkup()
 
 
 def _backend(service: Service, settings: ExecutorSettings) -> Backend:

@@ -15,7 +15,7 @@ from fabric_jobs.executor.process import frames
 from fabric_jobs.executor.process.frames import HEADER, RefusedError
 from fabric_jobs.runtime.pacing import Pacer
 from fabric_jobs.runtime.service import Service
-from fabric_jobs.runtime.tasks import first_of
+from fabric_jobs.runtime.tasks import first_of, wait_for
 from fabric_schemas import streams
 from fabric_schemas.api.inside import IDLE_S, Input, Output, Piece, Taken
 from fabric_schemas.model import Model
@@ -121,9 +121,7 @@ class Stream:
 
     async def until_left(self) -> None:
         while not self.closed.is_set() and (left_s := self.asked_at_s + IDLE_S - time.monotonic()) > 0:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(left_s):
-                    await self.closed.wait()
+            await wait_for(self.closed, left_s)
 
     async def hang_up(self) -> None:
         async with self._changed:

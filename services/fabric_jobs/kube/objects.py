@@ -33,6 +33,17 @@ def key_of(item: Object) -> Key:
     return item["metadata"].get("namespace", ""), item["metadata"]["name"]
 
 
+def is_deleted(item: Object) -> bool:
+    """It stays until its finalizers have gone, and a pod also for its grace period."""
+    return "deletionTimestamp" in item["metadata"]
+
+
+def is_over(pod: Object) -> bool:
+    """Whether it is certain that no container runs, or ever will."""
+    ended = pod["status"].get("phase") in ("Succeeded", "Failed")
+    return ended or (is_deleted(pod) and not pod["spec"].get("nodeName"))
+
+
 def condition(item: Object, kind: str) -> Object:
     """The status condition of that type, or an empty one."""
     conditions: list[Object] = item.get("status", {}).get("conditions") or []

@@ -4,7 +4,7 @@ import asyncio
 import heapq
 import time
 from collections.abc import Callable, Coroutine
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import NamedTuple
@@ -28,6 +28,7 @@ from fabric_jobs.runtime import job_faults, settings
 from fabric_jobs.runtime.driver import drive
 from fabric_jobs.runtime.main import run_service
 from fabric_jobs.runtime.service import Service
+from fabric_jobs.runtime.tasks import wait_for
 from fabric_schemas.events import Entry, Event
 from fabric_schemas.events.jobs import Accepted, Rejected, Submitted, Waiting
 from fabric_schemas.findings import CheckupQuestion
@@ -101,11 +102,7 @@ class Preflight:
                     await asyncio.wait(started, timeout=_BATCH_PATIENCE_S)
                     await self._service.outbox.send([])  # and no faster than the log takes their verdicts
                     continue
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(
-                        self._turns[0].due_s - time.monotonic() if self._turns else None
-                    ):
-                        await self._woken.wait()
+                await wait_for(self._woken, self._turns[0].due_s - time.monotonic() if self._turns else None)
 
     async def check(self, question: CheckQuestion) -> CheckAnswer:
         request = Request(

@@ -18,7 +18,7 @@ from fabric_jobs.executor.kubernetes.survey import Survey
 from fabric_jobs.executor.kubernetes.telemetry import Telemetry
 from fabric_jobs.executor.settings import ExecutorSettings
 from fabric_jobs.kube import KubeClient, KubeError, Object, key_of
-from fabric_jobs.kube.objects import PODS, Key
+from fabric_jobs.kube.objects import PODS, Key, is_deleted
 from fabric_jobs.runtime.service import Service
 from fabric_jobs.runtime.settings import StartError
 from fabric_jobs.storage import is_remote
@@ -172,7 +172,7 @@ class KubernetesBackend:
         disowned = {"$deleteFromPrimitiveList/finalizers": [FINALIZER], "labels": {INSTALLATION_LABEL: None}}
         try:
             # Somebody's copy of one of our pods, made to debug it, is theirs to delete.
-            if identity and "deletionTimestamp" not in pod["metadata"]:
+            if identity and not is_deleted(pod):
                 await self._client.delete(PODS, name, namespace)
             await self._client.patch(PODS, name, namespace, changes={"metadata": disowned}, strategic=True)
         except KubeError as error:

@@ -13,6 +13,7 @@ from fabric_jobs.executor.kubernetes.resource_slices import published_hardware
 from fabric_jobs.executor.kubernetes.stack import node_stack
 from fabric_jobs.executor.kubernetes.survey import NodeFacts
 from fabric_jobs.kube import Object, condition
+from fabric_jobs.kube.objects import is_deleted
 from fabric_jobs.state.rulebooks.versions import NEWEST_RULES
 from fabric_schemas.config import Config
 from fabric_schemas.config.kubernetes import GpuMechanism, KubernetesConfig
@@ -88,9 +89,7 @@ def describe(
         stack=stack,
         problems=_problems(node, config) if rules >= 2 else (),
     )
-    closing = (
-        node["spec"].get("unschedulable") or "deletionTimestamp" in node["metadata"] or lasting != taints
-    )
+    closing = node["spec"].get("unschedulable") or is_deleted(node) or lasting != taints
     ready = condition(node, "Ready").get("status") == "True" and not closing
     used = total_requests(passing)
     outside = OutsideUse(

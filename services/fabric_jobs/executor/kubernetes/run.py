@@ -1,7 +1,6 @@
 """Sees one run through: creates or adopts its pods, reports what they do, and waits until they are gone."""
 
 import asyncio
-import contextlib
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 
@@ -14,6 +13,7 @@ from fabric_jobs.executor.kubernetes.survey import Survey
 from fabric_jobs.kube import KubeClient, KubeError, KubeUnreachableError, Object, key_of
 from fabric_jobs.kube.objects import PODS, time_ms
 from fabric_jobs.runtime.service import Service
+from fabric_jobs.runtime.tasks import wait_for
 from fabric_schemas.reasons import Reason, kubernetes
 from fabric_schemas.reasons.executor import NodeLost, SettingUp, SetupFailed, TimedOut
 from fabric_schemas.records import Phase
@@ -102,11 +102,7 @@ class PodRun:
             await asyncio.sleep(RETRY_MS / 1000)
             return
         wake_ms, self._wake_ms = self._wake_ms, None
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(
-                None if wake_ms is None else (wake_ms - self._service.now_ms()) / 1000
-            ):
-                await self.changed.wait()
+        await wait_for(self.changed, None if wake_ms is None else (wake_ms - self._service.now_ms()) / 1000)
 
     def _is_past(self, deadline_ms: int) -> bool:
         """No deadline passes while the cluster cannot be seen. One that has not passed sets the alarm."""

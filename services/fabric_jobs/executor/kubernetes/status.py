@@ -7,7 +7,7 @@ from functools import cached_property
 from fabric_jobs.executor.kubernetes.names import GATE_ANNOTATION
 from fabric_jobs.executor.kubernetes.pod.layout import APPLICATION, PREPARE
 from fabric_jobs.kube import Object, condition
-from fabric_jobs.kube.objects import time_ms
+from fabric_jobs.kube.objects import is_deleted, is_over, time_ms
 from fabric_schemas.reasons import Reason
 from fabric_schemas.reasons.kubernetes import ContainerNotCreated, ImagePullFailed, SchedulerRefused
 
@@ -44,13 +44,11 @@ class PodStatus:
 
     @property
     def is_deleted(self) -> bool:
-        return "deletionTimestamp" in self.pod["metadata"]
+        return is_deleted(self.pod)
 
     @property
     def is_over(self) -> bool:
-        """Whether it is certain that no container runs, or ever will."""
-        ended = self.pod["status"].get("phase") in ("Succeeded", "Failed")
-        return ended or (self.is_deleted and not self.pod["spec"].get("nodeName"))
+        return is_over(self.pod)
 
     @property
     def gate_is_open(self) -> bool:

@@ -31,6 +31,7 @@ from fabric_jobs.storage import StorageError, open_store
 from fabric_jobs.storage.folder import Folder
 from fabric_jobs.storage.results import start_of_stored_tail
 from fabric_schemas.events.jobs import Outcome
+from fabric_schemas.findings import Checkup, CheckupQuestion
 from fabric_schemas.questions import LOG_PIECE_BYTES, DryRunAnswer, DryRunQuestion, LogAnswer, LogQuestion
 from fabric_schemas.reasons.executor import RunLost, SettingUp
 from fabric_schemas.records import Job, Phase, Stage
@@ -233,6 +234,9 @@ class LocalBackend:
 
     async def dry_run(self, question: DryRunQuestion) -> DryRunAnswer:
         return dry_run(question.spec, self._inheritance.of(question.spec))
+
+    async def check_up(self, _: CheckupQuestion) -> Checkup:
+        return Checkup()
 
     async def read_log(self, question: LogQuestion) -> LogAnswer:
         job = self._service.state.jobs.get(question.job)

@@ -11,7 +11,6 @@ KNOCK = struct.Struct("!I")
 """A visitor's first bytes: the replica. With them may come two descriptors, to be used for all the rest."""
 
 PIECE_BYTES = 64 * 1024
-LARGEST_BYTES = 2**20
 
 # Inwards. The request comes first, and an end of file hangs up.
 REQUEST, INPUT, END_OF_INPUT, RESIZE = b"R", b"0", b".", b"W"

@@ -8,9 +8,9 @@ from collections.abc import Collection, Sequence
 
 from fabric_jobs.capacity.offers import TYPE_LABEL, ZONE_LABEL
 from fabric_jobs.kube import KubeClient, Mirror, Object, Resource, condition
-from fabric_jobs.kube.objects import NODES, time_ms
+from fabric_jobs.kube.objects import NODES, is_deleted, time_ms
 from fabric_jobs.provisioner.clouds import scale_ups
-from fabric_jobs.provisioner.clouds.cluster import EVENTS, INSTALLATION_LABEL, ClusterCloud, is_deleted
+from fabric_jobs.provisioner.clouds.cluster import EVENTS, INSTALLATION_LABEL, ClusterCloud
 from fabric_jobs.provisioner.clouds.refusals import refusal
 from fabric_jobs.runtime.service import Service
 from fabric_jobs.state.machines import Machine

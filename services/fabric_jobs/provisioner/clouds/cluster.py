@@ -1,16 +1,17 @@
 """What the two Kubernetes back ends share: they make the cluster's objects agree with the log."""
 
 import asyncio
-import contextlib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import ClassVar
 
 from fabric_jobs import calls
-from fabric_jobs.kube import KubeClient, KubeError, KubeUnreachableError, Mirror, Object, Resource
+from fabric_jobs.kube import KubeClient, KubeError, KubeUnreachableError, Mirror, Resource
+from fabric_jobs.kube.objects import is_deleted
 from fabric_jobs.provisioner.clouds.refusals import refusal
 from fabric_jobs.runtime.service import Service
+from fabric_jobs.runtime.tasks import wait_for
 from fabric_jobs.state.machines import Machine
 from fabric_schemas.accelerators import vendor_of
 from fabric_schemas.config.cloud import Provider
@@ -61,9 +62,7 @@ class ClusterCloud(ABC):
                 while True:
                     self._changed.clear()
                     settled = await self._pass() and all(each.synced.is_set() for each in self._mirrors)
-                    with contextlib.suppress(TimeoutError):
-                        async with asyncio.timeout(None if settled else RETRY_AFTER_S):
-                            await self._changed.wait()
+                    await wait_for(self._changed, None if settled else RETRY_AFTER_S)
                     await asyncio.sleep(GATHER_CHANGES_S)
 
     def _observe(self, entry: Entry) -> None:
@@ -132,7 +131,3 @@ class ClusterCloud(ABC):
                 if name not in wanted and not is_deleted(item):
                     await self._service.confirm_lease()
                     await self._client.delete(resource, name, namespace)
-
-
-def is_deleted(item: Object) -> bool:
-    return "deletionTimestamp" in item["metadata"]

@@ -4,13 +4,13 @@ from collections.abc import Collection, Sequence
 
 from fabric_jobs.capacity.offers import TYPE_LABEL, ZONE_LABEL
 from fabric_jobs.kube import KubeClient, KubeError, Object, Resource, condition
+from fabric_jobs.kube.objects import is_deleted
 from fabric_jobs.provisioner.clouds import node_classes
 from fabric_jobs.provisioner.clouds.cluster import (
     EVENTS,
     INSTALLATION_LABEL,
     POOL_LABEL,
     ClusterCloud,
-    is_deleted,
 )
 from fabric_jobs.provisioner.clouds.refusals import refusal
 from fabric_jobs.runtime.service import Service

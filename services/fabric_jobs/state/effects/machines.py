@@ -34,12 +34,12 @@ def configure(state: Tables, event: ConfigApplied, entry: Entry) -> None:
     machines = state.machines
     before, machines.supply = machines.supply, Supply(event.config, machines.measured)
     for pool in before.growth:
-        if _terms_of(before.config, pool) != _terms_of(event.config, pool):
+        if _settings_of(before.config, pool) != _settings_of(event.config, pool):
             machines.start_afresh(pool, entry.time_ms)
     machines.touch(entry, machines.live.values(), state.in_stage[Stage.NEEDS_MACHINES])
 
 
-def _terms_of(config: Config, pool: str) -> object:
+def _settings_of(config: Config, pool: str) -> object:
     """The parts of the operator's file in which a pool's fault could be mended."""
     return (
         [each for each in config.pools if each.name == pool],

@@ -6,6 +6,7 @@ from fabric_jobs.executor.kubernetes.adoption import marks, reading
 from fabric_jobs.executor.kubernetes.adoption.workloads import Key, Workload, digest, identity_of, key_on
 from fabric_jobs.executor.kubernetes.names import JOB_ANNOTATION
 from fabric_jobs.kube import KubeClient, Object, key_of
+from fabric_jobs.kube.objects import is_deleted
 from fabric_jobs.runtime.service import Service
 from fabric_schemas.api.jobs import Why
 from fabric_schemas.reasons.lifecycle import CancelledBy
@@ -35,7 +36,7 @@ class Intake:
             await self._mark(workload, {}, keep=False)  # copied from another's manifest
         elif key and not self._is_replaced(workload, key, waits=True):
             await self.hold(workload)  # its job has ended, and it stays stopped
-        elif (key or workload.is_held) and not (workload.outcome or _is_deleted(workload)):
+        elif (key or workload.is_held) and not (workload.outcome or _is_going(workload)):
             await self._enrol(workload, key)
         return False
 
@@ -70,7 +71,7 @@ class Intake:
         if workload.outcome or is_ending:
             is_unwanted = job is None  # or else its run says how it ended
         else:
-            is_unwanted = _is_deleted(workload) or self._is_replaced(workload, key, waits=job is None)
+            is_unwanted = _is_going(workload) or self._is_replaced(workload, key, waits=job is None)
         answer = await self._ask(key, cancel=is_unwanted)
         # The workload's owner can write the key too, so the team that it names is not taken on trust.
         if answer.why is None and not is_unwanted and key.team in self._teams_beside(workload):
@@ -125,7 +126,7 @@ class Intake:
             present = marks.annotations_of(item)
             if marks.is_kept(item) != keep or any(present.get(k) != v for k, v in annotations.items()):
                 others = [name for name in item["metadata"].get("finalizers", ()) if name != marks.FINALIZER]
-                may_keep = keep and (marks.is_kept(item) or not marks.is_deleted(item))
+                may_keep = keep and (marks.is_kept(item) or not is_deleted(item))
                 metadata = {"annotations": annotations, "finalizers": others + [marks.FINALIZER] * may_keep}
                 await self._patch(workload, item, {"metadata": metadata})
 
@@ -140,8 +141,8 @@ def _is_of(job: Job, key: Key) -> bool:
     return job.spec.workload is not None and job.spec.workload.key == str(key)
 
 
-def _is_deleted(workload: Workload) -> bool:
-    return any(map(marks.is_deleted, workload.items))
+def _is_going(workload: Workload) -> bool:
+    return any(map(is_deleted, workload.items))
 
 
 def _describing(why: Why) -> dict[str, str | None]:

@@ -52,22 +52,12 @@ def group_size_of(pod: Object) -> str:
     return annotations.get(GROUP_SIZE_ANNOTATION) or annotations.get(_KUEUE_GROUP_SIZE, "")
 
 
-def is_deleted(item: Object) -> bool:
-    return "deletionTimestamp" in item["metadata"]
-
-
 def is_kept(item: Object) -> bool:
     return FINALIZER in item["metadata"].get("finalizers", ())
 
 
 def is_gated(pod: Object) -> bool:
     return GATE in (pod["spec"].get("schedulingGates") or ())
-
-
-def is_over(pod: Object) -> bool:
-    """Whether it is certain that no container runs, or ever will."""
-    ended = pod["status"].get("phase") in ("Succeeded", "Failed")
-    return ended or (is_deleted(pod) and not pod["spec"].get("nodeName"))
 
 
 def controller_of(item: Object) -> Object:

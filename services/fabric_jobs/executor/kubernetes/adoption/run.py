@@ -16,7 +16,7 @@ from fabric_jobs.executor.kubernetes.run import NO_GRACE_S
 from fabric_jobs.executor.kubernetes.status import PodStatus, clipped
 from fabric_jobs.executor.kubernetes.survey import Survey
 from fabric_jobs.kube import KubeClient, KubeError, KubeUnreachableError, Object, key_of
-from fabric_jobs.kube.objects import PODS, time_ms
+from fabric_jobs.kube.objects import PODS, is_deleted, is_over, time_ms
 from fabric_jobs.runtime.service import Service, Unanswered
 from fabric_jobs.runtime.tasks import wait_for
 from fabric_schemas.reasons import Reason, kubernetes
@@ -97,7 +97,7 @@ class WorkloadRun:
                 yield replica, pod
 
     def _live(self) -> list[tuple[int, Object]]:
-        return [(replica, pod) for replica, pod in self._seated() if not marks.is_over(pod)]
+        return [(replica, pod) for replica, pod in self._seated() if not is_over(pod)]
 
     def _verdict(self, workload: Workload | None) -> Exit | None:
         if workload and (outcome := workload.outcome):
@@ -150,7 +150,7 @@ class WorkloadRun:
             await self._intake.cancel(self._key)
             return
         try:
-            if not any(map(marks.is_deleted, workload.items)):
+            if not any(map(is_deleted, workload.items)):
                 await self._intake.set_suspended(workload, False)
                 await self._steer(workload)
             self._refusal = None
@@ -168,7 +168,7 @@ class WorkloadRun:
             pod
             for pod in workload.pods
             if marks.is_gated(pod)
-            and not marks.is_deleted(pod)
+            and not is_deleted(pod)
             and pod["metadata"]["uid"] not in self._just_steered
         ]
         for pod in waiting if free else ():
@@ -210,14 +210,14 @@ class WorkloadRun:
     async def _stop(self, workload: Workload | None) -> bool:
         """Whether nothing of the run holds compute any more."""
         release_ms = self._service.state.config.kubernetes.deadlines.release_ms
-        is_controlled = bool(workload and workload.is_suspendable and not marks.is_deleted(workload.items[0]))
+        is_controlled = bool(workload and workload.is_suspendable and not is_deleted(workload.items[0]))
         # A pod that its own controller deletes is not counted as a failure.
         if workload and is_controlled and await self._intake.hold(workload):
             return False
         # The job that it is preempted for was promised the room within the policy's grace period.
         grace_s, is_holding = max(NO_GRACE_S, math.ceil(self._assignment.grace_ms / 1000)), False
         for replica, pod in self._live():
-            if not marks.is_deleted(pod):
+            if not is_deleted(pod):
                 is_holding = True
                 if not is_controlled or self._has_lasted("stopping", release_ms):
                     await self._delete(pod, min(grace_s, pod["spec"]["terminationGracePeriodSeconds"]))

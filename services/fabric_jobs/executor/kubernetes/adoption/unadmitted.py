@@ -11,7 +11,7 @@ from fabric_jobs.executor.kubernetes.names import STEERED_LABEL
 from fabric_jobs.executor.kubernetes.outside import pod_total
 from fabric_jobs.executor.kubernetes.survey import Survey
 from fabric_jobs.kube import KubeClient, KubeError, Object, key_of
-from fabric_jobs.kube.objects import PODS
+from fabric_jobs.kube.objects import PODS, is_over
 from fabric_jobs.runtime.service import Service
 from fabric_jobs.runtime.tasks import wait_for
 from fabric_schemas.claim import WHOLE_GPU
@@ -49,7 +49,7 @@ class UnadmittedCount:
 
     def _is_unadmitted(self, pod: Object) -> bool:
         job = marks.annotations_of(pod).get(marks.SLOT_ANNOTATION, "").partition("/")[0]
-        is_alive = bool(pod["spec"].get("nodeName")) and not marks.is_over(pod)
+        is_alive = bool(pod["spec"].get("nodeName")) and not is_over(pod)
         placed = self._state.in_stage[Stage.PLACED].get(job)
         workload = placed.spec.workload if placed else None
         return is_alive and not (workload and workload.entry == entry_of(pod))

@@ -11,7 +11,7 @@ from pydantic_core import to_json
 from fabric_jobs.executor.kubernetes.adoption import claims, marks
 from fabric_jobs.executor.kubernetes.adoption.kinds import Kind, Outcome, PodSet
 from fabric_jobs.kube import Object, Resource
-from fabric_jobs.kube.objects import PODS, time_ms
+from fabric_jobs.kube.objects import PODS, is_deleted, time_ms
 from fabric_schemas.accelerators import Vendor
 
 _ENDLESS_OWNERS = ("ReplicaSet", "StatefulSet")
@@ -269,7 +269,7 @@ def key_on(workload: Workload) -> Key | None:
 def _ended_by_itself(pod: Object) -> bool:
     if pod["status"].get("phase") not in ("Succeeded", "Failed"):
         return False
-    if not marks.is_deleted(pod):
+    if not is_deleted(pod):
         return True
     metadata, ends = pod["metadata"], [each.get("finishedAt") for each in _terminations(pod)]
     deleted_ms = time_ms(metadata["deletionTimestamp"]) - 1000 * metadata.get("deletionGracePeriodSeconds", 0)
