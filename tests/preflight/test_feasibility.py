@@ -203,6 +203,12 @@ def test_k10a_check_says_whether_a_slice_is_enforced():
     assert note.startswith("on nodes like a100-1, its slice is 0.25 of a GPU (20Gi), enforced by")
 
 
+def test_check_describes_a_slice_that_takes_the_whole_card_as_its_run_will():
+    log = fleet(pool("a100", 1, slices={"min": 0.5, "step": 0.5}))
+    (note,) = forecast(log.state, spec_of(log, "resources: {gpu: 0.75}"), ("a100",), 0)
+    assert note.endswith("rounded up from 0.75, which it has to itself")
+
+
 @given(
     sizes=st.lists(st.tuples(st.integers(1, 4), st.sampled_from([0, 2, 8])), min_size=1, max_size=3),
     gpu=st.sampled_from([0, 1, 2, 8]),

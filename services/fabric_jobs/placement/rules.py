@@ -11,10 +11,10 @@ from fabric_jobs.placement.fences import FenceRules
 from fabric_jobs.placement.gangs import GangRules
 from fabric_jobs.placement.packing import Packer
 from fabric_jobs.placement.quarantine import QuarantineRules
-from fabric_jobs.placement.slices import describe_slice
 from fabric_jobs.state import State
 from fabric_jobs.state.health import CHECK_PREFIX
 from fabric_jobs.state.rent import LEAST_SAVING_USD_MICRO, rent_on
+from fabric_jobs.state.slices import describe_slice
 from fabric_schemas.claim import Slot
 from fabric_schemas.config import Config
 from fabric_schemas.events import Entry, Event

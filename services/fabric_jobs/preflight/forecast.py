@@ -1,16 +1,12 @@
 """What `fabctl check` can foresee of a job that is possible: how its slice is kept, and what it would buy."""
 
 from collections.abc import Iterator
-from typing import Literal
 
 from fabric_jobs.capacity.fit import fit
-from fabric_jobs.capacity.shape_fit import asked_milli, slice_milli
 from fabric_jobs.state import State
-from fabric_schemas.claim import WHOLE_GPU, Claim
-from fabric_schemas.reasons.placement import SliceGranted
+from fabric_jobs.state.slices import describe_slice
+from fabric_schemas.claim import Claim
 from fabric_schemas.spec import JobSpec
-
-_Fence = Literal["probed", "mig", "none"]
 
 
 def forecast(state: State, spec: JobSpec, pools: tuple[str, ...], now_ms: int) -> Iterator[str]:
@@ -26,16 +22,4 @@ def _slices(state: State, claim: Claim, pools: tuple[str, ...]) -> Iterator[str]
     for node in by_shape.values():
         if node.node.pool not in pools or (slot := fit(claim, node.emptied())) is None:
             continue
-        device = node.node.gpus[slot.devices[0]]
-        fence: _Fence = "mig" if slot.mig_profile else "probed" if node.fenced else "none"
-        discounted = fence == "none" and node.shape.slices.meter_unfenced == "slice"
-        granted = SliceGranted(
-            node=node.name,
-            fence=fence,
-            asked_milli=asked_milli(claim, device),
-            granted_milli=slot.device_milli,
-            granted_bytes=device.memory_bytes * slot.device_milli // WHOLE_GPU,
-            metered_milli=slice_milli(claim, device, node.shape.slices) if discounted else slot.device_milli,
-            mig_profile=slot.mig_profile,
-        )
-        yield f"on nodes like {node.name}, {granted.message}"
+        yield f"on nodes like {node.name}, {describe_slice(claim, node, slot).message}"
