@@ -139,3 +139,10 @@ def test_j21_an_empty_file_is_applied_once_it_is_said_to_be_meant(
     monkeypatch.setattr("sys.stdin", Terminal(typed))
     fabctl("config", "apply", "empty.yaml", *options, expect=0 if applied else 1)
     assert (system.client.config().config == {}) == applied
+
+
+def test_a_submitter_with_a_limit_of_their_own_can_change_a_jobs_priority(system):
+    own = {"limit_per_submitter": {"gpu": 0}, "submitter_limits": {"operator": {"gpu": 2}}}
+    system.client.apply_config(with_teams(vision=CONFIG["teams"]["vision"] | own))
+    fill_vision(system)
+    assert system.client.set_priority(waiting(system), "high").priority == "high"

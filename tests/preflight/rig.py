@@ -70,8 +70,8 @@ class Rig:
         assert job.phase == "rejected"
         return job.reason.problems
 
-    async def check(self, team="vision", **request):
-        question = CheckQuestion(team=team, request={"command": ["true"]} | request)
+    async def check(self, team="vision", submitter=None, **request):
+        question = CheckQuestion(team=team, request={"command": ["true"]} | request, submitter=submitter)
         return await self.gateway.ask("preflight", "check", question, CheckAnswer, 60)
 
     async def answer_dry_run(self, question):

@@ -12,6 +12,7 @@ from fabric_jobs.runtime.main import connected
 from fabric_jobs.storage import open_store
 from fabric_jobs.storage.preparation import unpack_source
 from fabric_schemas.claim import Claim
+from fabric_schemas.events.control import UpgradeFinished
 from fabric_schemas.events.jobs import CancelRequested, Ended, Submitted, Waiting
 from fabric_schemas.files.config import validate_config
 from fabric_schemas.problems import Problem, WhatIfAnswer, WhatIfQuestion
@@ -238,6 +239,29 @@ async def test_a_queued_job_is_told_when_it_becomes_impossible_and_when_that_is_
     )
     await rig.configure()
     await eventually(lambda: not large.notes[0].problems)
+
+
+@pytest.mark.parametrize(
+    ("job", "closed_pools"),
+    [
+        pytest.param({"roles": {"head": {}, "worker": {"resources": {"gpu": 4}}}}, (), id="with roles"),
+        pytest.param({"resources": {"gpu": 4}}, ("spare",), id="kept out of a pool by its dry run"),
+    ],
+)
+async def test_a_submitters_own_limit_counts_in_place_of_the_usual_one(rig, job, closed_pools):
+    await rig.gateway.record(UpgradeFinished(rules=2))
+    await rig.configure(
+        pools=[*CONFIG["pools"], CONFIG["pools"][0] | {"name": "spare"}],
+        teams={"vision": {"limit_per_submitter": {"gpu": 1}, "submitter_limits": {"ana": {"gpu": 4}}}},
+    )
+    rig.dry_run_answer = DryRunAnswer(closed_pools=closed_pools)
+
+    async def is_refused():
+        return codes((await rig.check(submitter="bo", **job)).problems) == ["over_submitter_limit"]
+
+    await eventually(is_refused)
+    answer = await rig.check(submitter="ana", **job)
+    assert (answer.problems, answer.unavailable) == ((), None)
 
 
 async def test_a_burst_is_examined_no_faster_than_the_log_takes_the_verdicts(rig, monkeypatch):
