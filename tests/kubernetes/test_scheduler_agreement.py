@@ -10,12 +10,14 @@ import pytest
 from fabric_jobs.capacity.fit import fit
 from fabric_jobs.capacity.ledger import NodeState
 from fabric_jobs.kube import KubeClient
+from fabric_jobs.kube.objects import NODES
 from fabric_schemas.units import GIB
 from tests.support.builders import claim
 from tests.support.kube import ControlPlane
 from tests.support.kube_bench import bench_on
 from tests.support.kube_fleets import amd_dra, consumable, hgx, partitionable
 from tests.support.kube_nodes import gpu, mig, nic, node
+from tests.support.waiting import eventually
 
 ROUNDS = 4
 CARDS = [("NVIDIA A100-SXM4-40GB", "39538Mi"), ("NVIDIA A100-SXM4-80GB", "80Gi"), ("NVIDIA A10", "22Gi")]
@@ -25,6 +27,15 @@ CARDS = [("NVIDIA A100-SXM4-40GB", "39538Mi"), ("NVIDIA A100-SXM4-80GB", "80Gi")
 async def bench(cluster, kube, tmp_path):
     async with bench_on(cluster, kube, tmp_path) as ready:
         yield ready
+
+
+async def test_a_nodes_problem_comes_through_the_watch_with_its_reason(bench):
+    await bench.add(node("hung", "dra", gpus=[gpu()]))
+    hung = {"type": "KernelDeadlock", "status": "True", "reason": "TaskHung"}
+    await bench.kube.patch(NODES, "hung/status", changes={"status": {"conditions": [hung]}}, strategic=True)
+
+    await eventually(lambda: bench.state("hung").node.problems)
+    assert bench.state("hung").node.problems == ("KernelDeadlock: TaskHung",)
 
 
 async def test_a_gpu_and_a_network_card_are_allocated_on_one_pcie_root(bench):

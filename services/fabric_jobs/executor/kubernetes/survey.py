@@ -197,7 +197,7 @@ def _pool_of(resource_slice: Object) -> tuple[str, str]:
 def _trim_node(node: Object) -> Object:
     """Without its images and heartbeats, so that a node that has only said hello has not changed."""
     metadata, status = node["metadata"], node["status"]
-    kept = ("type", "status", "lastTransitionTime")
+    kept = ("type", "status", "reason", "lastTransitionTime")
     return {
         "metadata": {
             key: metadata[key]
