@@ -137,6 +137,14 @@ def test_hold_release_and_priority_decide_who_goes_next(system, fabctl, http):
     assert "already ended" in fabctl("cancel", first).err
 
 
+def test_a_team_is_found_in_any_letter_case(system, fabctl, http):
+    fill_vision(system)
+    queued = waiting(system)
+    assert fabctl("list", "--team", "Vision", "--json").json()[0]["id"] == queued
+    assert http.get("/v1/queue", params={"team": "VISION"}).json()["total"] == 1
+    assert [row["team"] for row in http.get("/v1/usage", params={"team": "Vision"}).json()] == ["vision"]
+
+
 def test_run_streams_the_output_and_a_later_job_reads_the_results(fabctl):
     write = 'echo "$WORD $FABRIC_PARAM_N" | tee "$FABRIC_OUTPUT_DIR/word"'
     printed = fabctl("run", "--team", "vision", "-e", "WORD=a=b", "--param", "n=3", "--", "sh", "-c", write)

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
 
 from fabric_jobs.gateway.access import Doorkeeper, forbidden
 from fabric_jobs.gateway.core import Gateway
@@ -69,7 +69,12 @@ When = Annotated[str | None, Query(description="RFC 3339, a date in UTC, or an a
 LAST_POSITION = 2**53
 Position = Annotated[int, Query(ge=0, le=LAST_POSITION)]
 Limit = Annotated[int, Query(ge=1, le=1000)]
-Team = Annotated[str | None, Query(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$")]
+Team = Annotated[
+    str | None,
+    Query(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$"),
+    AfterValidator(lambda name: name and name.lower()),
+]
+"""In any letter case, as in a job file."""
 
 
 def body_of(model: type[BaseModel]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ router = APIRouter(prefix="/v1/webhooks", tags=["webhooks"])
 @router.get("")
 async def webhook_backlog(gateway: Live, caller: Anyone, team: Team = None) -> Backlog:
     """What is not delivered yet, for one team or for all that the caller may read."""
-    if team := team and team.lower():
+    if team:
         require_read(caller, team, "webhooks")
     question = BacklogQuestion(teams=(team,) if team else None if caller.is_operator else caller.reads)
     return await gateway.service.ask("publisher", "webhook_backlog", question, Backlog)
