@@ -121,14 +121,15 @@ def test_a_checkpoint_goes_when_its_time_is_over(system, s3_settings):
     wait_until(lambda: system.client.job(job).checkpoint is None)
     assert "was kept until" in system.fabctl("rerun", job, "--resume", expect=2).stderr
 
-    sweeper = system.part("executor" if system.work.exists() else "publisher")
     if system.work.exists():
         # On disk, its time counts from when the executor has cleared up after the run.
         (until,) = wait_until(lambda: list(system.work.glob(f"checkpoints/{job}*.until")))
         wait_until(lambda: int(until.read_text() or sys.maxsize) < time.time() * 1000)
-    sweeper.stop()
-    sweeper.start()
-    wait_until(lambda: not remains(), "the sweep that a start brings")
+        system.part("executor").stop()
+        system.part("executor").start()
+    else:
+        system.client.gc()
+    wait_until(lambda: not remains(), "the sweep that a start brings, or the collection")
     system.client.apply_config(config)
 
 

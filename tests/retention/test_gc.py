@@ -191,6 +191,14 @@ def test_a_checkpoint_outlasts_its_time_while_a_job_waits_to_resume_it(system):
     assert not list(system.folder.glob(f"*/checkpoints/{failed}*"))
 
 
+def test_a_damaged_record_of_one_checkpoint_stops_no_collection(system):
+    damaged, other = (system.run({"command": "false"}).id for _ in range(2))
+    for job, name in ((damaged, "kept.json"), (other, "late")):
+        open_store(system.store).write(f"checkpoints/{job}/{name}", b"not JSON")
+    assert expired(system, "checkpoint", dry_run=False).keys() == {other}
+    open_store(system.store).delete_tree(f"checkpoints/{damaged}")
+
+
 def test_an_idle_entry_of_a_cache_goes_once_no_run_uses_the_cache(system):
     cache = Path(output_of(system, command=["sh", "-c", 'printf "$FABRIC_CACHE_DIR"']))
     for name, days in (("old", 40), ("new", 20)):

@@ -1,4 +1,4 @@
-"""The last checkpoint of a job that did not succeed: keeping it, and telling when its time is over."""
+"""Keeps the last checkpoint of a job that did not succeed."""
 
 from fabric_jobs.storage import Store, checkpoints
 from fabric_schemas.events.jobs import KeptCheckpoint
@@ -10,9 +10,3 @@ def keep_checkpoint(store: Store, job: Job, until_ms: int) -> KeptCheckpoint | N
         return KeptCheckpoint(size_bytes=job.run.exit.checkpoint_bytes, until_ms=until_ms)
     kept = checkpoints.keep(store, job.id, len(job.runs), job.spec.size, until_ms, job.spec.resume)
     return KeptCheckpoint(size_bytes=kept.snapshot.size_bytes, until_ms=kept.until_ms) if kept else None
-
-
-def is_kept(store: Store, job: str, now_ms: int) -> bool:
-    """Whether a promise keeps the job's checkpoint. A live job has none yet."""
-    kept = checkpoints.read_kept(store, job)
-    return kept is not None and now_ms <= kept.until_ms

@@ -1,4 +1,7 @@
-"""Clears what jobs have left in Fabric's own store, once their results are safe."""
+"""Clears what jobs have left in Fabric's own store, once their results are safe.
+
+What has a retention, such as a checkpoint that was kept, is the gateway's to delete.
+"""
 
 import asyncio
 from collections.abc import Callable, Iterable
@@ -6,13 +9,11 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from fabric_jobs.publisher.retention import is_kept
 from fabric_jobs.runtime.bulkheads import FABRIC_ITSELF, Bulkheads
 from fabric_jobs.runtime.job_faults import passed_over
 from fabric_jobs.runtime.service import Service, Unanswered
-from fabric_jobs.state.resuming import resumed_jobs
 from fabric_jobs.storage import StorageError, Store
-from fabric_jobs.storage.layout import CHECKPOINTS, JOBS, checkpoint_prefix, job_prefix, use_of_month
+from fabric_jobs.storage.layout import JOBS, checkpoint_prefix, job_prefix, use_of_month
 from fabric_schemas.events.jobs import Outcome
 from fabric_schemas.questions import EndedJobAnswer, EndedJobQuestion
 from fabric_schemas.records import Job
@@ -41,24 +42,16 @@ class Sweeper:
 
     async def _sweep(self) -> None:
         """Clear what an outage or a late upload left behind. A cancelled job's files may be its only copy."""
-        for job, outcome in (await self._outcomes(await self._jobs_under(JOBS))).items():
+        for job, outcome in (await self._outcomes(await self._staged_jobs())).items():
             if outcome in ("succeeded", "failed"):
                 await self._clear(job, job_prefix)
-        unkept = [job for job in await self._jobs_under(CHECKPOINTS) if not await self._may_be_kept(job)]
-        for job in (await self._outcomes(unkept)).keys() - resumed_jobs(self._service.state):
-            await self._clear(job, checkpoint_prefix)
         for age in range(KEPT_MONTHS + 1, KEPT_MONTHS + 13):
             await self._in_thread(
                 partial(self._staging.delete_tree, use_of_month(self._service.now_ms(), age))
             )
 
-    async def _jobs_under(self, prefix: str) -> set[str]:
-        return await self._in_thread(lambda: {key.split("/")[1] for key, _ in self._staging.walk(prefix)})
-
-    async def _may_be_kept(self, job: str) -> bool:
-        with passed_over("publisher", job), suppress(StorageError):
-            return await self._in_thread(partial(is_kept, self._staging, job, self._service.now_ms()))
-        return True
+    async def _staged_jobs(self) -> set[str]:
+        return await self._in_thread(lambda: {key.split("/")[1] for key, _ in self._staging.walk(JOBS)})
 
     async def _outcomes(self, jobs: Iterable[str]) -> dict[str, Outcome]:
         """Of those that have ended. A job that nobody knows is left alone: the log may yet be restored."""

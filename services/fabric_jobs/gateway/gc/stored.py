@@ -4,8 +4,12 @@ import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable
 
+from pydantic import ValidationError
+
 from fabric_jobs.gateway.core import Gateway
-from fabric_jobs.storage import Store, checkpoints
+from fabric_jobs.runtime import job_faults
+from fabric_jobs.storage import Refused, Store
+from fabric_jobs.storage.checkpoints import read_kept
 from fabric_jobs.storage.layout import CHECKPOINTS, RESULTS, SOURCES, checkpoint_prefix
 from fabric_jobs.storage.locations import key_within
 from fabric_jobs.storage.source_uses import read_uses
@@ -28,8 +32,13 @@ async def expired_sources(gateway: Gateway, now_ms: int) -> AsyncIterator[Expire
 async def expired_checkpoints(gateway: Gateway, now_ms: int) -> AsyncIterator[Expired]:
     sizes = await asyncio.to_thread(_checkpoint_sizes, gateway.store)
     async for job in _ended(gateway, sizes):
-        recorded = await asyncio.to_thread(checkpoints.read_kept, gateway.store, job.id)
-        kept = job.checkpoint or recorded
+        try:
+            stored = None if job.checkpoint else await asyncio.to_thread(read_kept, gateway.store, job.id)
+        except (ValidationError, Refused) as error:
+            # A pod can write there, and must not keep everything else from being collected.
+            job_faults.report("gateway", job.id, error)
+            continue
+        kept = job.checkpoint or stored
         if kept is None or kept.until_ms < now_ms:
             yield Expired(
                 kind="checkpoint",
