@@ -76,6 +76,8 @@ def main() -> int:
             and name != "FABRIC_TOOLS"
         ):
             del os.environ[name]
+    # The figures are of the installed servers.
+    os.environ["FABRIC_TEST_CONTAINERS"] = "never"
     memory_gib = psutil.virtual_memory().total / 2**30
     load = os.getloadavg()[0]
     print(f"{os.cpu_count()} cores, {memory_gib:.0f} GiB, load {load:.1f}, scale {options.scale:g}")

@@ -17,6 +17,11 @@ jobs:
       matrix:
         python: ["3.11", "3.13"]
         target: [test, slow]
+        include:
+          - {python: "3.11", containers: never}
+          - {python: "3.13", containers: always}
+    env:
+      FABRIC_TEST_CONTAINERS: ${{ matrix.containers }}
     steps:
       - uses: actions/checkout@v4
         with:
@@ -26,3 +31,17 @@ jobs:
           python-version: ${{ matrix.python }}
       - uses: mamba-org/setup-micromamba@v2
       - run: make ${{ matrix.target }} PYTHON=python
+
+  images:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 15
+    strategy:
+      fail-fast: false
+      matrix:
+        image: [gateway, preflight, admission, placement, provisioner, executor, publisher, helper]
+    steps:
+      - uses: actions/checkout@v4
+      - run: docker build --target ${{ matrix.image }} --tag built .
+      - name: The service's imports are all there # the helper's build tries its own
+        if: matrix.image != 'helper'
+        run: docker run --rm --network none built python -c "import fabric_jobs.${{ matrix.image }}.service"

@@ -1,12 +1,12 @@
 """A server that a test can stop, kill, pause and start again, on the same ports and data."""
 
-import os
 import signal
 import subprocess
 from pathlib import Path
 
 from fabric_jobs.local import programs
 from fabric_jobs.local.ports import is_listening
+from tests.support import containers
 from tests.support.waiting import wait_until
 
 
@@ -36,42 +36,16 @@ class _Process:
     def signal(self, number):
         self._process.send_signal(number)
 
+    def unsaved_output(self):
+        return b""
+
     def discard(self):
         self._process.kill()
         self._process.wait()
 
 
-class _Container:
-    """The same command in the server's image, with the host's loopback and the same folder."""
-
-    def __init__(self, server):
-        from testcontainers.core.container import DockerContainer
-
-        folder = str(server.folder)
-        self._container = DockerContainer(
-            server.image,
-            command=server.command[1:],
-            volumes=[(folder, folder, "rw")],
-            entrypoint=server.entrypoint or server.command[0],
-            network_mode="host",
-            user=f"{os.getuid()}:{os.getgid()}",
-            working_dir=folder,
-        ).start()
-
-    def alive(self):
-        container = self._container.get_wrapped_container()
-        container.reload()
-        return container.status in ("created", "running")
-
-    def signal(self, number):
-        self._container.get_wrapped_container().kill(int(number))
-
-    def discard(self):
-        self._container.stop()
-
-
 class Server:
-    """Runs the local program, or its image through testcontainers if FABRIC_TEST_CONTAINERS is set."""
+    """Runs its `image` if it has one and a Docker engine answers, and otherwise the installed program."""
 
     image = None
     entrypoint = None
@@ -93,8 +67,8 @@ class Server:
         return self.port is None or is_listening(self.port)
 
     def start(self, wait=True):
-        contained = self.image and os.environ.get("FABRIC_TEST_CONTAINERS")
-        self._running = _Container(self) if contained else _Process(self)
+        contained = self.image and containers.are_in_use()
+        self._running = containers.Container(self) if contained else _Process(self)
         if wait:
             self.wait_ready()
         return self
@@ -134,7 +108,8 @@ class Server:
         self._running.signal(signal.SIGCONT)
 
     def log(self):
-        return self.log_file.read_text(errors="replace") if self.log_file.exists() else ""
+        saved = self.log_file.read_text(errors="replace") if self.log_file.exists() else ""
+        return saved + (self._running.unsaved_output().decode(errors="replace") if self._running else "")
 
     def __enter__(self):
         return self.start()
