@@ -44,7 +44,7 @@ groups:
         annotations: {summary: "A service met an internal error on a job. Look for job_fault in its log."}
       - alert: FabricJobsNeedAnOperator
         expr: |
-          max by (layer, reason) (fabric_oldest_wait_seconds{reason=~"nodes_unavailable|check_unavailable|cluster_unreachable|publication_failing|provider_refused|machines_failing|purchases_stopped|pools_closed|team_removed|internal_error|awaiting_host"}) > 900
+          max by (layer, reason) (fabric_oldest_wait_seconds{reason=~"nodes_unavailable|check_unavailable|cluster_unreachable|publication_failing|provider_refused|machines_failing|purchases_stopped|pools_closed|team_removed|internal_error|awaiting_host|machine_misfit|no_machine_fits|preparation_delayed|pod_refused|scheduler_refused"}) > 900
         labels: {severity: warning}
         annotations:
           summary: "Jobs have waited over 15 minutes for {{ $labels.reason }}."

@@ -1,12 +1,8 @@
 """What a run's failure may say about its nodes."""
 
 from fabric_schemas.events.runs import Exited
-from fabric_schemas.reasons.executor import NonZeroExit, SetupFailed, Signalled, Stuck
 from fabric_schemas.records import Job, Run
 from fabric_schemas.spec import JobSpec
-
-_NODES_CAN_CAUSE = (NonZeroExit, Signalled, SetupFailed, Stuck)
-"""Unlike a timeout or a want of memory, which would happen anywhere."""
 
 
 def may_be_the_nodes(spec: JobSpec, run: Run, exited: Exited) -> bool:
@@ -14,7 +10,8 @@ def may_be_the_nodes(spec: JobSpec, run: Run, exited: Exited) -> bool:
     return (
         exited.ending == "failed"
         and run.stop is None
-        and isinstance(exited.reason, _NODES_CAN_CAUSE)
+        and exited.reason is not None
+        and exited.reason.nodes_can_cause
         and exited.exit_code not in (*spec.always_retry_on, *spec.never_retry_on)
     )
 

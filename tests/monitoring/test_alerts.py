@@ -5,6 +5,7 @@ from pathlib import Path
 
 import yaml
 
+from fabric_schemas.reasons.guide import guide
 from tests.support.servers import program
 
 ROOT = Path(__file__).parents[2]
@@ -20,6 +21,15 @@ def test_each_alert_is_valid_and_has_a_runbook_entry():
     promtool("check", "rules", ALERTS)
     alerts = {rule["alert"] for rule in yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]}
     assert alerts == set(re.findall(r"^\| `(Fabric\w+)`", (ROOT / "docs/on-call.md").read_text(), re.M))
+
+
+def test_the_operator_is_called_for_each_wait_that_is_the_operators_move():
+    never_a_wait = {"possibility_changed", "machine_faulty", "start_timed_out", "outputs_not_saved"}
+    with_alerts_of_their_own = {"service_down", "log_down"}
+    rules = {rule["alert"]: rule for rule in yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]}
+    called = re.search(r'reason=~"(.*?)"', rules["FabricJobsNeedAnOperator"]["expr"])[1].split("|")
+    theirs = {code for code, entry in guide().items() if entry.move == "operator"}
+    assert set(called) == theirs - never_a_wait - with_alerts_of_their_own
 
 
 def test_each_of_the_dashboards_queries_is_valid(tmp_path):

@@ -19,6 +19,13 @@ class Reason(Model):
     code: ClassVar[str]
     layer: ClassVar[ServiceName]
     """The service whose question is answered with no."""
+    nodes_can_cause: ClassVar[bool] = False
+    """Of a run's failure. A timeout or a want of memory would happen anywhere."""
+
+    @property
+    def is_private(self) -> bool:
+        """Whether it can quote a job's paths, command or output, which only its team may read."""
+        return self.layer in ("preflight", "executor", "publisher") or self.code == "requeued"
 
     @property
     def message(self) -> str:

@@ -18,6 +18,7 @@ class _ReplicaReason(Reason):
 
 class NonZeroExit(_ReplicaReason):
     code = "exit_code"
+    nodes_can_cause = True
     exit_code: int
 
     @property
@@ -31,6 +32,7 @@ class NonZeroExit(_ReplicaReason):
 
 class Signalled(_ReplicaReason):
     code = "signalled"
+    nodes_can_cause = True
     signal: int
 
     @property
@@ -124,6 +126,7 @@ class SettingUp(Reason):
 class SetupFailed(Reason):
     code = "setup_failed"
     layer = "executor"
+    nodes_can_cause = True
     replica: int | None = None
     detail: str
     """How it ended, such as `exited with code 1`."""
@@ -147,6 +150,7 @@ class NodeLost(Reason):
 class Stuck(Reason):
     code = "stuck"
     layer = "executor"
+    nodes_can_cause = True
     silent_ms: int
 
     @property

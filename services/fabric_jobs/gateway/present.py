@@ -26,8 +26,6 @@ _PLAIN: dict[Phase, str] = {
     Phase.CANCELLED: "the job was cancelled",
     Phase.REJECTED: "the job could never run here",
 }
-# These layers' reasons can quote a job's paths, command and output.
-_PRIVATE_LAYERS = ("preflight", "executor", "publisher")
 
 
 def spans(job: Job) -> Iterator[tuple[Interval, int | None]]:
@@ -38,9 +36,7 @@ def spans(job: Job) -> Iterator[tuple[Interval, int | None]]:
 
 
 def visible(reason: Reason | None, job: Job, caller: Caller) -> Reason | None:
-    if reason is None or caller.may_read(job.team):
-        return reason
-    return None if reason.layer in _PRIVATE_LAYERS or reason.code == "requeued" else reason
+    return None if reason and reason.is_private and not caller.may_read(job.team) else reason
 
 
 def message_of(interval: Interval, job: Job, caller: Caller) -> str:
