@@ -1,9 +1,9 @@
 """CSV tables as people and spreadsheets save them. A bad cell is named by file, line and column."""
 
-import codecs
 import csv
 import difflib
 import io
+import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -142,12 +142,12 @@ def read_table(
 
 
 def decode_text(data: bytes, file: str) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
+    if (encoding := json.detect_encoding(data)) == "utf-16":  # with its byte order mark
+        return data.decode(encoding, errors="replace")
     if b"\0" in data:
         raise TableError(f"{file} is not text; save it in UTF-8")
     try:
-        return data.decode("utf-8-sig").rstrip("\x1a")
+        return data.decode(encoding).rstrip("\x1a")
     except UnicodeDecodeError:
         return data.decode("cp1252", errors="replace")
 

@@ -1,5 +1,6 @@
 """The patterns of .gitignore and .fabricignore files, matched as git matches them."""
 
+import json
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -59,7 +60,7 @@ def _read(file: Path) -> list[Rule]:
         return []
     data = file.read_bytes()
     # PowerShell's `>` writes UTF-16.
-    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    encoding = json.detect_encoding(data)
     from_fabricignore = file.name == ".fabricignore"
     rules = []
     for line in data.decode(encoding, "replace").splitlines():
