@@ -19,8 +19,8 @@ from fabric_schemas.images import ImageReference
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _STORE_SCHEMES = ("s3", "gs", "az", "abfs", "abfss")
-# Control characters, line separators, and the marks that reverse the direction of text.
 TEAM_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,62}")
+# Control characters, line separators, and the marks that reverse the direction of text.
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _SCP_LIKE = re.compile(r"[\w.-]+@\w[\w.-]*:[^-].*")
 

@@ -11,7 +11,7 @@ import typer
 from fabric_jobs.cli.exits import ExitCode
 from fabric_jobs.cli.last_words import show_last_words
 from fabric_jobs.cli.output import note, print_json, say, styled, working, write_bytes
-from fabric_jobs.cli.wording import kept_checkpoint, note_lines, status_line
+from fabric_jobs.cli.wording import current_ms, kept_checkpoint, note_lines, status_line
 from fabric_jobs.client import Client, FabricError, RefusedError
 from fabric_schemas.api.jobs import JobView, SweepView
 from fabric_schemas.api.use import ADVISED_AFTER_MS
@@ -106,7 +106,7 @@ def _report(view: JobView | SweepView, show: Callable[..., None]) -> None:
     if isinstance(view, JobView) and view.manifest:
         show(f"Results: {view.outputs}")
     if isinstance(view, JobView):
-        if kept := kept_checkpoint(view, time.time_ns() // 10**6):
+        if kept := kept_checkpoint(view, current_ms()):
             show(f"Checkpoint: {kept}")
         for line in note_lines(view.notes):
             note(line)

@@ -15,11 +15,11 @@ from fabric_jobs.cli.exits import CommandError
 from fabric_jobs.cli.output import console, note, print_json, print_table, working
 from fabric_jobs.cli.slurm_history import UNDER_SLURM, caveats, print_waits, waits_as_data
 from fabric_jobs.client import Client
+from fabric_jobs.client.files import load_config
 from fabric_jobs.simulator import figures, replay, sacct, tables, workload
 from fabric_jobs.simulator.faults import read_faults
 from fabric_jobs.simulator.figures import Schedule
 from fabric_schemas.config import Config
-from fabric_schemas.files.config import read_config
 from fabric_schemas.files.table import TableError, decode_text
 
 SIMULATED = "simulated"
@@ -35,7 +35,7 @@ def from_tables(
     is_sacct: bool = False,
 ) -> tuple[dict[str, Schedule], list[str]]:
     """Gives the schedules, and what their reader must know."""
-    rules = _read_config(config) if config else Config()
+    rules = load_config(config) if config else Config()
     try:
         fleet = tables.read_nodes(nodes) if nodes else None
         # A pipe cannot be read twice.
@@ -65,7 +65,7 @@ def from_tables(
 
 
 def from_log(config: Path | None, log: Path | None) -> dict[str, Schedule]:
-    rules = _read_config(config) if config else None
+    rules = load_config(config) if config else None
     try:
         with working("Reading the log"):
             past = replay.past_of(replay.read_log(_lines(log), str(log or "the live log")))
@@ -93,10 +93,6 @@ def show(
     print_table(["", *(f">{name}" for name in schedules)], figures.side_by_side(schedules.values()))
     if UNDER_SLURM in schedules:
         print_waits(schedules)
-
-
-def _read_config(path: Path) -> Config:
-    return read_config(path.read_bytes(), str(path), lambda name: (path.parent / name).read_bytes())
 
 
 def _lines(log: Path | None) -> Iterator[str | bytes]:

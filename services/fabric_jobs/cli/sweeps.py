@@ -1,11 +1,10 @@
 """What commands print when the id is a sweep's or a pipeline's."""
 
-import time
 from collections import Counter
 
 from fabric_jobs.cli.following import look_up
 from fabric_jobs.cli.output import Cell, print_json, print_table, say
-from fabric_jobs.cli.wording import count, phase_text, status_line, why_lines
+from fabric_jobs.cli.wording import count, current_ms, phase_text, status_line, why_lines
 from fabric_jobs.client import Client
 from fabric_schemas.api.jobs import JobView, SweepView
 from fabric_schemas.api.sweeps import SweepTable
@@ -63,12 +62,12 @@ def print_why(client: Client, view: SweepView, jobs: list[JobView], at: str | No
         if code != examples[code].phase:
             say(f"  {count(number, 'job')}, such as {examples[code].id}: {examples[code].message}")
     say()
-    for line in why_lines(answer, time.time_ns() // 10**6 if at else None):
+    for line in why_lines(answer, current_ms() if at else None):
         say(line)
 
 
 def print_times(jobs: list[JobView]) -> None:
-    now_ms, rows = time.time_ns() // 10**6, []
+    now_ms, rows = current_ms(), []
     for job in jobs:
         held_ms = sum((run.ended or now_ms) - run.placed for run in job.runs)
         rest_ms = (job.since if job.phase.is_final else now_ms) - job.submitted - held_ms

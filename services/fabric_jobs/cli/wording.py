@@ -1,5 +1,6 @@
 """The API's answers as sentences."""
 
+import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
@@ -26,6 +27,10 @@ _COLOURS = {
 
 def phase_text(phase: Phase) -> Text:
     return styled(phase.value, _COLOURS.get(phase, "yellow"))
+
+
+def current_ms() -> int:
+    return time.time_ns() // 10**6
 
 
 def clock(time_ms: int, now_ms: int, *, seconds: bool = False) -> str:

@@ -1,6 +1,5 @@
 """Seeing inside a job: `top`, `files` and `fetch`."""
 
-import time
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Annotated
 
@@ -97,7 +96,7 @@ def files(
 ) -> None:
     """List a running job's files."""
     from fabric_jobs.cli.output import note, print_json, print_table
-    from fabric_jobs.cli.wording import clock
+    from fabric_jobs.cli.wording import clock, current_ms
     from fabric_jobs.client import Client
     from fabric_schemas.units import format_bytes
 
@@ -106,7 +105,7 @@ def files(
     if as_json:
         print_json(listing)
         return
-    now_ms, folder = time.time_ns() // 10**6, PurePosixPath(path)
+    now_ms, folder = current_ms(), PurePosixPath(path)
     rows = [
         (
             f"{folder if listing.is_file else folder / entry.name}" + "/" * (entry.kind == "folder"),

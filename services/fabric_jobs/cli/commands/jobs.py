@@ -1,6 +1,5 @@
 """Looking at jobs: `status`, `list`, `why` and `timeline`."""
 
-import time
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -98,7 +97,7 @@ def why(
     """Say what a job waits for, what would end the wait, and when it will start."""
     from fabric_jobs.cli import sweeps
     from fabric_jobs.cli.output import note, print_json, say
-    from fabric_jobs.cli.wording import why_lines
+    from fabric_jobs.cli.wording import current_ms, why_lines
     from fabric_jobs.client import Client
     from fabric_schemas.api.jobs import SweepView
 
@@ -111,7 +110,7 @@ def why(
     if as_json:
         print_json(answer)
         return
-    for line in why_lines(answer, _now_ms() if at else None):
+    for line in why_lines(answer, current_ms() if at else None):
         say(line)
     if answer.reason:
         note(f"More: `fabctl explain {answer.reason.code}`.")
@@ -121,7 +120,7 @@ def timeline(job: JobId, as_json: AsJson = False) -> None:
     """Show where a job's time went."""
     from fabric_jobs.cli import sweeps
     from fabric_jobs.cli.output import print_json, print_table
-    from fabric_jobs.cli.wording import clock, phase_text
+    from fabric_jobs.cli.wording import clock, current_ms, phase_text
     from fabric_jobs.client import Client
     from fabric_schemas.api.jobs import SweepView
     from fabric_schemas.units import format_duration
@@ -129,15 +128,16 @@ def timeline(job: JobId, as_json: AsJson = False) -> None:
     with Client() as client:
         view, jobs = sweeps.jobs_of(client, job)
         if isinstance(view, SweepView):
-            print_json(
-                {each.id: client.timeline(each.id) for each in jobs}
-            ) if as_json else sweeps.print_times(jobs)
+            if as_json:
+                print_json({each.id: client.timeline(each.id) for each in jobs})
+            else:
+                sweeps.print_times(jobs)
             return
         intervals = client.timeline(view.id)
     if as_json:
         print_json(intervals)
         return
-    now_ms = _now_ms()
+    now_ms = current_ms()
     rows = [
         (
             clock(each.start, now_ms, seconds=True),
@@ -153,16 +153,12 @@ def timeline(job: JobId, as_json: AsJson = False) -> None:
     print_table(("from", ">for", "phase", "layer", "why"), rows)
 
 
-def _now_ms() -> int:
-    return time.time_ns() // 10**6
-
-
 def _print_jobs(jobs: "list[JobView]") -> None:
     from fabric_jobs.cli.output import print_table
-    from fabric_jobs.cli.wording import phase_text
+    from fabric_jobs.cli.wording import current_ms, phase_text
     from fabric_schemas.units import format_duration
 
-    now_ms, has_labels = _now_ms(), any(job.labels for job in jobs)
+    now_ms, has_labels = current_ms(), any(job.labels for job in jobs)
     rows = [
         (
             job.id,
@@ -189,10 +185,18 @@ def _print_job(job: "JobView") -> None:
     import shlex
 
     from fabric_jobs.cli.output import print_fields, print_table, say
-    from fabric_jobs.cli.wording import clock, kept_checkpoint, needs, note_lines, phase_text, where
+    from fabric_jobs.cli.wording import (
+        clock,
+        current_ms,
+        kept_checkpoint,
+        needs,
+        note_lines,
+        phase_text,
+        where,
+    )
     from fabric_schemas.units import format_duration
 
-    now_ms, spec = _now_ms(), job.spec
+    now_ms, spec = current_ms(), job.spec
     by = f" by {job.submitter}" if job.submitter else ""
     print_fields(
         [

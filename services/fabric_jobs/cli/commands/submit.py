@@ -48,10 +48,9 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Say whether a job could run, and when. Nothing is recorded."""
-    import time
 
     from fabric_jobs.cli.output import print_json, say, styled
-    from fabric_jobs.cli.wording import count, needs, note_lines, outlook_lines
+    from fabric_jobs.cli.wording import count, current_ms, needs, note_lines, outlook_lines
     from fabric_jobs.client import Client
 
     job = _read(file, env)
@@ -74,7 +73,7 @@ def check(
     elif result.ok:
         waits = f"It would wait: {result.waits_for}." if result.waits_for else "It would start now."
         say(styled("It can run here.", "green"), waits)
-        outlook = outlook_lines(result, time.time_ns() // 10**6) if result.waits_for else ()
+        outlook = outlook_lines(result, current_ms()) if result.waits_for else ()
         gets = [f"It would get {needs(result.spec)}."] if result.spec else []
         for line in (*outlook, *gets, *note_lines(result.notes)):
             say(line)

@@ -35,10 +35,9 @@ def pending(
     team: Annotated[str | None, typer.Option(help="Only this team's.")] = None, as_json: AsJson = False
 ) -> None:
     """List the messages that are not delivered yet, and why."""
-    import time
 
     from fabric_jobs.cli.output import note, print_json, print_table, say
-    from fabric_jobs.cli.wording import clock, count
+    from fabric_jobs.cli.wording import clock, count, current_ms
     from fabric_jobs.client import Client
 
     with Client() as client:
@@ -49,7 +48,7 @@ def pending(
     if not backlog.jobs:
         say("No message waits to be delivered.")
         return
-    now_ms = time.time_ns() // 10**6
+    now_ms = current_ms()
     rows = (
         (
             *(each.job, each.type, each.origin, clock(each.since, now_ms), str(each.attempts)),
