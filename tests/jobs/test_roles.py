@@ -3,7 +3,7 @@
 import pytest
 
 from fabric_jobs.client import RefusedError
-from tests.support.jobs import printed
+from tests.support.jobs import printed, python
 
 ROLES = {
     "head": {"resources": {"cpu": 3}},
@@ -45,6 +45,18 @@ def test_roles_that_could_never_run_are_rejected(local, head, cause):
 
     assert job.phase == "rejected"
     assert cause in job.message
+
+
+def test_running_out_of_memory_names_the_limit_that_was_passed(local):
+    roles = {
+        "head": {"resources": {"memory": "128Mi"}},
+        "worker": {"resources": {"gpu": 1, "memory": "64Mi"}},
+    }
+    hungry = python("import time; held = b'x' * 2**28; time.sleep(600)")
+
+    job = local.run({"command": hungry, "roles": roles})
+
+    assert job.runs[0].reason.limit_bytes == 128 * 2**20
 
 
 def test_replicas_beside_roles_are_refused(local):

@@ -10,7 +10,9 @@ from fabric_jobs.executor.environment import Rendezvous, RunFolders, expanded_en
 from fabric_jobs.executor.local.protocol import Entry, LocalOrder
 from fabric_jobs.executor.local.workspace import ReplicaFolders, RunName, Workspace, make_shortcut
 from fabric_jobs.executor.process.order import ReplicaOrder, exit_code, is_success
+from fabric_schemas.claim import Claim
 from fabric_schemas.reasons.executor import FolderDeleted, RunLost
+from fabric_schemas.spec import JobSpec
 from fabric_schemas.units import MIB
 
 DELETED = Exit("failed", FolderDeleted(), left_nothing=True)
@@ -26,6 +28,7 @@ def order_for(
 ) -> LocalOrder:
     job, spec, shortcut = assignment.job, assignment.spec, make_shortcut(attempt)
     shared = str(workspace.checkpoints.of(job)), str(workspace.caches / job.team)
+    limits = _limits(spec)
 
     def replica_order(replica: int) -> ReplicaOrder:
         at, short = ReplicaFolders.of(attempt, replica), ReplicaFolders.of(shortcut, replica)
@@ -53,10 +56,17 @@ def order_for(
         "cache": shared[1],
         "timeout_ms": spec.timeout_ms,
         "grace_ms": assignment.grace_ms,
-        # The supervisor has one limit for all replicas.
-        "memory_bytes": max(claim.memory_bytes for claim in spec.claims),
-        "scratch_bytes": max(claim.scratch_bytes for claim in spec.claims),
+        "memory_bytes": limits.memory_bytes,
+        "scratch_bytes": limits.scratch_bytes,
     }
+
+
+def _limits(spec: JobSpec) -> Claim:
+    """The supervisor has one limit for all replicas, whatever their roles."""
+    return Claim(
+        memory_bytes=max(claim.memory_bytes for claim in spec.claims),
+        scratch_bytes=max(claim.scratch_bytes for claim in spec.claims),
+    )
 
 
 def gpu_ids(assignment: Assignment, replica: int) -> list[str]:
@@ -90,4 +100,5 @@ def exit_of(assignment: Assignment, entry: Entry) -> Exit:
         return Exit("lost", RunLost(detail=ending.get("detail", "")), at_ms=at_ms)
     replica = ending.get("replica") if spec.size > 1 else None
     bad_nodes = () if replica is None else (assignment.run.slots[replica].node,)
-    return Exit("failed", failure_of(ending, spec, replica), code, bad_nodes, at_ms=at_ms)
+    reason = failure_of(ending, spec.model_copy(update={"claim": _limits(spec)}), replica)
+    return Exit("failed", reason, code, bad_nodes, at_ms=at_ms)
