@@ -101,7 +101,7 @@ class Terminal:
         try:
             wait_until(lambda: self.shows(text), text)
         except AssertionError:
-            pytest.fail(f"no {text!r} in {self.seen!r}")
+            pytest.fail(f"no {text!r} in {self.seen[-600:]!r}")
 
 
 @contextmanager

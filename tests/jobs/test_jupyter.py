@@ -13,8 +13,8 @@ import pytest
 import websocket
 
 from fabric_jobs.local.ports import free_port
-from fabric_jobs.local.programs import find
 from tests.support.jobs import started
+from tests.support.processes import program
 
 TOKEN = "the-notebooks-own-token"
 
@@ -32,7 +32,7 @@ def run_cell(channel, code):
 def test_a_cell_runs_in_the_job(system):
     port = free_port()
     options = ["--no-browser", "--allow-root", f"--port={port}", f"--IdentityProvider.token={TOKEN}"]
-    command = [str(find("jupyter-lab").resolve()), "--ip=127.0.0.1", *options]
+    command = [os.path.realpath(program("jupyter-lab")), "--ip=127.0.0.1", *options]
     job = started(system, "is running at", command=command, resources={"memory": "2Gi"})
 
     forward = [sys.executable, "-m", "fabric_jobs.cli", "forward", job, str(port)]

@@ -26,6 +26,8 @@ MOST_OF_A_TEAM = 256
 WINDOW_BYTES = 256 * 1024
 """In each direction: how much may be on its way before the sender waits."""
 _MOST_PIECES = 1024
+_STARTING_MS = 20_000
+_KNOCK_AGAIN_S = 0.25
 _BROKEN = (OSError, EOFError, ValueError)
 
 
@@ -153,6 +155,16 @@ class Streams:
             yield
 
     async def open(self, question: OpenQuestion) -> str:
+        while True:
+            try:
+                return await self._open(question)
+            except RefusedError as error:
+                assignment = self._find(question.job, question.run)
+                if error.args[0] != "not_running" or not _has_just_started(assignment):
+                    raise
+            await asyncio.sleep(_KNOCK_AGAIN_S)
+
+    async def _open(self, question: OpenQuestion) -> str:
         if not (self._inside and (assignment := self._find(question.job, question.run))):
             raise RefusedError("not_running", f"Run {question.run} of {question.job} is not running.")
         stream, name = Stream(assignment.job.team, question.job, question.owner), secrets.token_hex(16)
@@ -233,6 +245,13 @@ async def _request(stream: Stream, request: dict[str, Any]) -> None:
     if kind != frames.OPENED:
         code, detail = json.loads(content)
         raise RefusedError(str(code), str(detail))
+
+
+def _has_just_started(assignment: Assignment | None) -> bool:
+    """A pod counts as running a moment before its launcher takes visitors."""
+    if assignment is None or assignment.run.started_ms is None or assignment.stop.is_set():
+        return False
+    return Service.now_ms() - assignment.run.started_ms < _STARTING_MS
 
 
 def _no_way_in(error: Exception) -> RefusedError:
