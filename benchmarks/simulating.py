@@ -13,12 +13,13 @@ from tests.support.releases import FIRST_RELEASE, THIS_RELEASE, released
 
 HOUR_S, WEEK_S = 3600, 7 * 86400
 SIMULATE = """
-import pathlib, sys, time
+import gc, pathlib, sys, time
 from fabric_jobs.simulator import tables, workload
 from fabric_schemas.config import Config
 folder, config = pathlib.Path(sys.argv[1]), Config()
 nodes = tables.read_nodes(folder / "nodes.csv")
 jobs = tables.read_jobs(folder / "jobs.csv", config.policy.classes)
+gc.set_threshold(100_000, 50, 100)  # as the command does, in both releases
 began = time.process_time()
 workload.simulate(config, nodes, jobs, estimates=[])
 print(1000 * (time.process_time() - began) / len(jobs))

@@ -4,7 +4,7 @@ from bisect import bisect_left, insort
 from collections.abc import Sequence
 
 from fabric_jobs.capacity.node_state import NodeAccess, NodeState, Shape, Tenancy
-from fabric_schemas.claim import Claim, Slot
+from fabric_schemas.claim import WHOLE_GPU, Claim, Slot
 from fabric_schemas.config.pools import DEFAULT_LEVELS, Level, Pool, Slices
 from fabric_schemas.events.nodes import NodeCordoned
 from fabric_schemas.node import Node, OutsideUse
@@ -153,6 +153,11 @@ class Ledger:
     def widest_milli(self) -> int:
         """The most GPU that any open node has free in one piece."""
         return max(map(max, self.shelves.values()), default=0)
+
+    def whole_gpus_free(self) -> int:
+        """On the open nodes."""
+        shelves = (shelf for by_width in self.shelves.values() for shelf in by_width.items())
+        return sum(width // WHOLE_GPU * len(names) for width, names in shelves)
 
     def are_free(self, job: str, claim: Claim, slots: Sequence[Slot]) -> bool:
         """Whether the job could have all of these slots, counting what it holds now as free."""

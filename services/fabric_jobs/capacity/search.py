@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Container, Hashable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
-from itertools import islice
+from itertools import filterfalse, islice
 
 from fabric_jobs.capacity import topology
 from fabric_jobs.capacity.fit import count_on, is_eligible, slots_on
@@ -37,6 +37,9 @@ def find_room(
         for_part = partial(find_room, ledger, job=job, now_ms=now_ms, pools=pools, avoid=avoid, first=first)
         return room_for_roles(ledger, spec, for_part, barred)
     fits, pools = fit_by_shape(spec.claim), pools or spec.pools
+    whole_gpus = 0 if spec.claim.is_slice or spec.claim.mig_profile else spec.claim.gpu_count
+    if spec.replicas > 1 and ledger.whole_gpus_free() < spec.replicas * whole_gpus:
+        return None
     for shunned in (avoid, ()) if avoid else ((),):
         nodes = (
             node
@@ -87,9 +90,9 @@ def _candidates(
     shelves.sort()
     claim, nodes = fits.claim, ledger.nodes
     for *_, names in shelves:
-        for name in names:
+        for name in filterfalse(barred.__contains__, names):
             node = nodes[name]
-            if name not in barred and is_eligible(claim, fits[node.shape], node):
+            if is_eligible(claim, fits[node.shape], node):
                 yield node
 
 

@@ -16,6 +16,8 @@ from fabric_schemas.mig import Partition, is_partitioned, profiles_of
 from fabric_schemas.node import NVIDIA, Device, Node
 from fabric_schemas.unmet import Unmet
 
+_NO_SIZES = {"cpu_milli": 0, "memory_bytes": 0, "scratch_bytes": 0, "extended": ()}
+
 
 class ShapeFit(NamedTuple):
     unmet: tuple[Unmet, ...]
@@ -37,8 +39,15 @@ class FitByShape(dict[Shape, ShapeFit]):
         self.claim = claim
 
     def __missing__(self, shape: Shape) -> ShapeFit:
-        shape_fit = self[shape] = _shape_fit(self.claim, shape)
-        return shape_fit
+        claim = self.claim
+        if claim.cpu_milli or claim.memory_bytes or claim.scratch_bytes or claim.extended:
+            # Judging the devices is the dear part, and claims that differ only in these sizes share it.
+            found = fit_by_shape(claim.model_copy(update=_NO_SIZES))[shape]
+            if too_large := tuple(_unmet_sizes(claim, shape.node)):
+                found = found._replace(unmet=found.unmet + too_large)
+        else:
+            found = _shape_fit(claim, shape)
+        return self.setdefault(shape, found)
 
 
 @lru_cache(maxsize=2048)
@@ -99,12 +108,7 @@ def _shape_fit(claim: Claim, shape: Shape) -> ShapeFit:
     plain = not cards or (
         len(suitable) == len(node.gpus) and not (shared or partitions or claim.nic or claim.nvlink)
     )
-    everything = (
-        *_unmet_platform(claim, node),
-        *unmet,
-        *_unmet_software(claim, node),
-        *_unmet_sizes(claim, node),
-    )
+    everything = (*_unmet_platform(claim, node), *unmet, *_unmet_software(claim, node))
     return ShapeFit(
         everything, cards, grants, partitions, cells, cards * min(grants.values(), default=0), plain
     )
