@@ -169,4 +169,4 @@ def _is_out(simulation: Simulation, node: str) -> bool:
 
 
 def _gpu_milli(job: Job) -> int:
-    return job.spec.claim.gpu_milli * job.spec.replicas
+    return sum(claim.gpu_milli for claim in job.spec.claims)
