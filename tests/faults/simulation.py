@@ -67,7 +67,7 @@ def _possible_jobs(world):
         team, spec = story.job(world.random, name, jobs)
         whole = spec.claim.model_copy(update={"gpu_milli": spec.claim.gpu_count * 1000})
         promised = sum(each.guaranteed.gpu_milli for name, each in config.teams.items() if name != team)
-        is_allowed = not never_allowed(config, team, spec.model_copy(update={"claim": whole}))
+        is_allowed = not never_allowed(config, team, spec.model_copy(update={"claim": whole}), None)
         has_room = spec.preemptible or whole.gpu_milli * spec.replicas <= fleet_milli - promised
         if is_allowed and has_room and fits_when_idle(idle, spec, ()):
             jobs[name] = team, spec

@@ -169,7 +169,6 @@ def test_which_jobs_may_use_reserved_room(timeout, runtime, rule):
     teach(fleet, runtime, gpu=1, timeout=timeout)
     fleet.submit("running", gpu=2, timeout="1h")
     fleet.submit("large", gpu=4, priority="high")
-    fleet.configure({})  # ends are predicted as of the last whole cycle, and this brings one about
     later = fleet.submit("later", gpu=1, timeout=timeout)
     assert (later.admission and later.admission.rule) == rule
     if rule is None:

@@ -50,6 +50,42 @@ def test_k1b_short_jobs_start_at_once_from_any_depth_and_nothing_is_written_abou
     assert fleet.running() == {"large0"}
 
 
+def test_an_overdue_job_reserves_room_though_younger_jobs_keep_both_reservations_of_its_band():
+    fleet = Scenario(node("large1", gpus=8), node("large2", gpus=8), node("small", gpus=4))
+    for index in range(2):
+        fleet.submit(f"endless{index}", gpu=8, timeout="30d")
+        fleet.submit(f"younger{index}", at="3h30m", gpu=8, timeout="10m")
+    for index in range(135):
+        fleet.submit(f"stream{index}", at=f"{index}h", gpu=1, timeout="4h")
+    fleet.submit("patient", at="3h10m", gpu=4, timeout="30d")
+    fleet.until("135h")
+
+    assert fleet.started_ms("patient") == ms("135h")
+
+
+@pytest.mark.parametrize(("older", "younger"), [("n1", "n2"), ("n2", "n1")])
+def test_urgent_work_that_must_take_reserved_room_takes_the_younger_jobs(older, younger):
+    fleet = Scenario(node("n1", gpus=4), node("n2", gpus=4))
+    for name in (older, younger):
+        labels = (("fabric.dev/node", name),)
+        fleet.submit(f"running-{name}", gpu=3, node_labels=labels)
+        fleet.submit(f"waiting-{name}", gpu=4, node_labels=labels)
+        fleet.advance("1m")
+
+    assert fleet.submit("urgent", gpu=1, timeout="1d", priority="high").run.nodes == (younger,)
+
+
+def test_a_reservation_is_written_again_only_when_its_room_or_its_start_changes():
+    fleet = Scenario(*(node(f"n{index}", gpus=4) for index in range(4)))
+    for timeout, runtime in (("5h", "3h"), ("6h", "2h"), ("7h", "1h"), ("8h", "4h")):
+        fleet.submit(f"of{timeout}", gpu=4, timeout=timeout, runtime=runtime)
+    fleet.submit("gang", gpu=4, replicas=4)
+    fleet.run()
+
+    assert [each.start_ms for each in fleet.events(Reserved, "gang")] == [ms("8h")]
+    assert fleet.started_ms("gang") == ms("4h")
+
+
 def test_a_job_too_long_for_the_gap_waits_and_each_decision_names_its_rule():
     fleet = Scenario(node(gpus=4))
     fleet.submit("running", gpu=2, timeout="1h")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fabric_jobs.policy import gates
-from fabric_jobs.policy.backfill import Barred, first_opening, first_relief
+from fabric_jobs.policy.backfill import first_opening, first_relief
 from fabric_jobs.policy.context import SchedulingContext
 from fabric_jobs.policy.permissions import never_allowed
 from fabric_jobs.state.access import access_to
@@ -64,7 +64,7 @@ def _start_ms(context: SchedulingContext, reservation: Reserved) -> int | None:
     if ticket is None or not (routes := context.routes(ticket)):
         return reservation.start_ms
     booked = {node for node, other in context.calendar.bookings.items() if other.job != reservation.job}
-    barred = Barred(booked, gates.off_limits(context, ticket, routes[0]))
+    barred = gates.off_limits(context, ticket, routes[0]) | booked
     pools = context.fleet.suitable_pools(ticket.job.spec, routes[0])
     opening = first_opening(context.state, ticket.job, pools, barred, context.now_ms)
     return opening.start_ms if opening else None

@@ -69,7 +69,9 @@ class AdmissionRules:
         arrived, self._arrived = [tickets[job] for job in self._arrived if job in tickets], []
         self._cache.begin(now_ms, whole=whole)
         if whole:
-            self.indexes.surveyed_ms, self.indexes.first_short = now_ms, {}
+            self.indexes.first_short = {}
+        if whole or not state.reservations.by_job:
+            self.indexes.surveyed_ms = now_ms
         with self.indexes.at(now_ms) as context:
             cycle = AdmissionCycle(context, self._cache)
             cycle.run(context.queue.lanes() if whole else dict.fromkeys(ticket.lane for ticket in arrived))
@@ -94,7 +96,9 @@ class AdmissionRules:
 
     def _may_move_queue(self, state: State, event: JobEvent, moved: list[Job]) -> bool:
         if isinstance(event, runs.Exited | Extended):
-            self._cache.note_end(state.jobs[event.job].run.slots)
+            job = state.jobs[event.job]
+            longest_ms = job.spec.timeout_ms + state.config.policy.grace_ms
+            self._cache.note_run(job.run.slots, (job.run.started_ms or job.updated_ms) + longest_ms)
         if not self.indexes.queue.tickets:
             return False
         if isinstance(event, jobs.Accepted):

@@ -1,11 +1,11 @@
 """Reservations: when a blocked job's room will be free at the latest, and who may use it until then."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Set
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, groupby, islice, repeat
-from operator import attrgetter, contains, itemgetter
+from itertools import chain, groupby, islice
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -23,6 +23,7 @@ from fabric_schemas.records import Job
 from fabric_schemas.spec import JobSpec
 
 _END = attrgetter("ends_ms", "job")
+_NODE = attrgetter("node")
 
 
 class Opening(NamedTuple):
@@ -30,16 +31,6 @@ class Opening(NamedTuple):
     start_ms: int
     after: str | None
     """The last job that must end."""
-
-
-class Barred:
-    """The nodes that any of several containers has."""
-
-    def __init__(self, *parts: Container[str]) -> None:
-        self._parts = [part for part in parts if part]
-
-    def __contains__(self, node: object) -> bool:
-        return any(map(contains, self._parts, repeat(node)))
 
 
 class Calendar:
@@ -50,17 +41,17 @@ class Calendar:
         self._state, self._as_of_ms = state, as_of_ms
         self.reservations: dict[str, Reserved] = {}
         self.bookings: dict[str, Reserved] = {}
-        self._replicas: Counter[str] = Counter()
+        self._replicas: dict[str, Counter[str]] = {}
+        """By job and node."""
         self._likely_ms: dict[str, int] = {}
 
     def add(self, reservation: Reserved) -> None:
-        nodes = [slot.node for slot in reservation.slots]
+        nodes = self._replicas[reservation.job] = Counter(map(_NODE, reservation.slots))
         self.reservations[reservation.job] = reservation
         self.bookings.update(dict.fromkeys(nodes, reservation))
-        self._replicas.update(nodes)
 
     def on(self, slots: Iterable[Slot]) -> Iterator[Reserved]:
-        return (self.bookings[slot.node] for slot in slots if slot.node in self.bookings)
+        return filter(None, map(self.bookings.get, map(_NODE, slots)))
 
     def outstayed(self, job: str, latest_end_ms: int, guessed_end_ms: int) -> tuple[str, ...]:
         """The other jobs whose room a run would hold too long, both by its timeout and by a guess."""
@@ -86,15 +77,22 @@ class Calendar:
             self._likely_ms[job] = max((each.likely_end_ms(as_of_ms) for each in awaited), default=as_of_ms)
         return self._likely_ms[job]
 
-    def closed_to(self, spec: JobSpec, outstayed: tuple[str, ...], also: Container[str]) -> Container[str]:
+    def closed_to(self, spec: JobSpec, outstayed: tuple[str, ...], also: frozenset[str]) -> Container[str]:
         """The nodes on which the job would delay one of those reservations, and the others given."""
+        if spec.claim.gpu_milli and all(map(self._takes_whole_nodes, outstayed)):
+            return also.union(*(self._replicas[job] for job in outstayed))
         return _Closed(partial(self._would_delay, spec, outstayed), also) if outstayed else also
+
+    def _takes_whole_nodes(self, job: str) -> bool:
+        state = self._state
+        cards = state.jobs[job].spec.claim.gpu_milli // WHOLE_GPU
+        return all(len(shape.node.gpus) <= cards for shape in state.ledger.shelves)
 
     def _would_delay(self, spec: JobSpec, outstayed: tuple[str, ...], name: str) -> bool:
         booking = self.bookings.get(name)
         if booking is None or booking.job not in outstayed:
             return False
-        state, claim, replicas = self._state, spec.claim, self._replicas[name]
+        state, claim, replicas = self._state, spec.claim, self._replicas[booking.job][name]
         node, theirs = state.ledger.nodes[name], state.jobs[booking.job].spec.claim
         if claim.gpu_milli + theirs.gpu_milli * replicas > len(node.free_gpu_milli) * WHOLE_GPU:
             return True
@@ -136,7 +134,7 @@ def node_without(state: State, node: NodeState, ended: set[str]) -> NodeState:
 
 
 def first_opening(
-    state: State, job: Job, pools: Container[str], barred: Container[str], now_ms: int
+    state: State, job: Job, pools: Container[str], barred: Set[str], now_ms: int
 ) -> Opening | None:
     """The earliest room that timeouts promise, if nothing else were started."""
     ledger, spec = state.ledger, job.spec
@@ -147,11 +145,7 @@ def first_opening(
     counter, replicas = ReplicaCounter(fits, most_per_node(spec)), spec.replicas
 
     def room_with(node: NodeState, at_ms: int) -> tuple[Slot, ...] | None:
-        if (
-            node.node.pool not in pools
-            or node.name in barred
-            or not is_eligible(claim, fits[node.shape], node)
-        ):
+        if node.node.pool not in pools or not is_eligible(claim, fits[node.shape], node):
             return None
         if node.refusal(spec, job.id, at_ms):
             return None
@@ -169,6 +163,7 @@ def first_opening(
         for width, names in sorted(ledger.shelves[shape].items())
         if width >= fits[shape].least_milli
         for name in names
+        if name not in barred
     )
     for name in free_now:
         if slots := room_with(ledger.nodes[name], now_ms):
@@ -179,7 +174,7 @@ def first_opening(
         return holding.likely_end_ms(now_ms) if holding.predicted else holding.ends_ms
 
     ended: set[str] = set()
-    for end_ms, node in _as_they_free(state, planned_end_ms, fits, ended):
+    for end_ms, node in _as_they_free(state, planned_end_ms, fits, barred, ended):
         if slots := room_with(node_without(state, node, ended), end_ms):
             last = max(
                 (each for each in _holdings_on(state, slots) if each.job in ended), key=_END, default=None
@@ -191,12 +186,12 @@ def first_opening(
 
 
 def _holdings_on(state: State, slots: Iterable[Slot]) -> Iterator[Holding]:
-    jobs = set[str]().union(*(state.ledger.holders_of(slot.node) for slot in slots))
+    jobs = set[str]().union(*map(state.ledger.holders_of, map(_NODE, slots)))
     return map(state.usage.holdings.__getitem__, jobs)
 
 
 def _as_they_free(
-    state: State, end_ms_of: Callable[[Holding], int], fits: FitByShape, ended: set[str]
+    state: State, end_ms_of: Callable[[Holding], int], fits: FitByShape, barred: Set[str], ended: set[str]
 ) -> Iterator[tuple[int, NodeState]]:
     """The end of each holding in turn, with each of its nodes that has enough GPU from then on.
 
@@ -210,7 +205,7 @@ def _as_they_free(
         for slot in chain.from_iterable(rooms[job][1] for job in jobs):
             name = slot.node
             if name not in lacking:
-                if name not in nodes:
+                if name in barred or name not in nodes:
                     continue
                 lacking[name] = fits[nodes[name].shape].least_milli - sum(nodes[name].free_gpu_milli)
             lacking[name] -= len(slot.devices) * slot.device_milli

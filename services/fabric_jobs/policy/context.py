@@ -37,7 +37,7 @@ class Indexes:
         self.fleet = Fleet(state)
         self.entitlements = Entitlements(state.config, state.usage)
         self.surveyed_ms = 0
-        """When a cycle last looked at every lane."""
+        """When a cycle last looked at every lane, or met no reservation."""
         self.first_short: dict[Scope, str] = {}
         """By quota, the first job that was then short of it."""
 
@@ -156,7 +156,7 @@ class SchedulingContext:
             guess_ms = self.now_ms + round(margin * self.order.expected_ms(ticket.lane))
         return self.calendar.outstayed(ticket.job.id, ends_ms, guess_ms)
 
-    def room(self, ticket: Ticket, route: Route, barred: Container[str] = ()) -> Room | None:
+    def room(self, ticket: Ticket, route: Route, barred: frozenset[str] = frozenset()) -> Room | None:
         """Room that delays no reservation. Where one search has failed, none for a larger size is made."""
         ledger = self.state.ledger
         if ticket.lane.least_milli > self.widest_milli:

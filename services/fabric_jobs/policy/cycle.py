@@ -8,7 +8,7 @@ from itertools import filterfalse
 
 from fabric_jobs.capacity.tally import fits_when_idle
 from fabric_jobs.policy import gates
-from fabric_jobs.policy.backfill import Barred, first_opening
+from fabric_jobs.policy.backfill import first_opening
 from fabric_jobs.policy.context import Room, SchedulingContext
 from fabric_jobs.policy.fleet import Route
 from fabric_jobs.policy.growth import admit_without_room
@@ -18,7 +18,7 @@ from fabric_jobs.policy.preemption import could_preempt
 from fabric_jobs.policy.queue import gives_up_ms
 from fabric_jobs.policy.search_cache import SearchCache
 from fabric_jobs.policy.walk import Walk
-from fabric_jobs.state.usage import PREDICTED_BACKFILL
+from fabric_jobs.state.usage import PREDICTED_BACKFILL, waiting_since_ms
 from fabric_schemas.claim import WHOLE_GPU, Slot
 from fabric_schemas.events import JobEvent
 from fabric_schemas.events.policy import Reserved, Unreserved
@@ -27,6 +27,8 @@ from fabric_schemas.reasons import Reason
 from fabric_schemas.reasons.admission import Preempted
 from fabric_schemas.records import Stage
 
+_Group = tuple[Band, bool]
+
 
 class AdmissionCycle:
     def __init__(self, context: SchedulingContext, cache: SearchCache) -> None:
@@ -34,9 +36,9 @@ class AdmissionCycle:
         self._state, self._now_ms = context.state, context.now_ms
         self._before = self._state.reservations.by_job
         self._reserved: dict[str, Reserved] = {}
-        self._reserving: Counter[tuple[Band, str]] = Counter()
-        """By band and pool, the blocked jobs that have had their chance to reserve."""
-        self._full_bands: set[Band] = set()
+        self._reserving: Counter[tuple[_Group, str]] = Counter()
+        """By group and pool, the blocked jobs that have had their chance to reserve."""
+        self._full_groups: set[_Group] = set()
         """Those that have had their chances in every pool."""
         self._roomless: list[Lane] = []
         self._clearing_for: dict[str, list[Ticket]] = defaultdict(list)
@@ -126,18 +128,22 @@ class AdmissionCycle:
         return fits_when_idle(self._state.ledger, ticket.job.spec, route.pools)
 
     def _sparing_reservations(self, ticket: Ticket, room: Room) -> Room:
-        """Where it can, a job risks delaying no reservation, even of a job behind it."""
+        """A job risks no reservation, even of a job behind it, or else those of the youngest jobs."""
         context, ends_ms = self._context, self._now_ms + ticket.size.timeout_ms
-        reservations = (self._before | self._reserved).values()
-        others = (
-            each for each in reservations if each.job != ticket.job.id and each.job not in self.admitted
-        )
-        at_risk = {slot.node for each in others if each.start_ms < ends_ms for slot in each.slots}
-        if at_risk.isdisjoint(slot.node for slot in room.slots):
-            return room
-        barred = Barred(at_risk, gates.off_limits(context, ticket, room.route))
-        other = context.room(ticket, room.route, barred)
-        return (other and gates.assess_in(context, ticket, other).room) or room
+        at_risk = [
+            each
+            for job, each in (self._before | self._reserved).items()
+            if each.start_ms < ends_ms and not (each.victims or job == ticket.job.id or job in self.admitted)
+        ]
+        at_risk.sort(key=lambda each: waiting_since_ms(self._state.jobs[each.job]))
+        for spared in range(len(at_risk), 0, -1):
+            nodes = {slot.node for each in at_risk[:spared] for slot in each.slots}
+            if nodes.isdisjoint(slot.node for slot in room.slots):
+                break
+            other = context.room(ticket, room.route, gates.off_limits(context, ticket, room.route) | nodes)
+            if other and gates.assess_in(context, ticket, other).room:
+                return other
+        return room
 
     def _admit(self, ticket: Ticket, room: Room) -> bool:
         context, job = self._context, ticket.job
@@ -145,7 +151,7 @@ class AdmissionCycle:
         holding = context.holding(job, admission)
         context.undo_log.hold(holding, job.spec.claim, room.slots)
         self._order.reconsider(job.team)
-        self._cache.note_start(room.slots, holding.ends_ms)
+        self._cache.note_run(room.slots, holding.ends_ms)
         self.events.append(admission)
         self.admitted.add(job.id)
         return True
@@ -228,9 +234,13 @@ class AdmissionCycle:
         self._order.reconsider(job.team)
         return True
 
+    def _group(self, ticket: Ticket) -> _Group:
+        """Overdue jobs have reservations of their own, since large gangs can keep a band's for days."""
+        return self._order.band(ticket), self._order.is_first_by_age(ticket.lane.line)
+
     def _may_reserve(self, ticket: Ticket) -> bool:
         job, lane = ticket.job, ticket.lane
-        if self._order.band(ticket) in self._full_bands:
+        if self._group(ticket) in self._full_groups:
             return False
         if job.stage is Stage.NEEDS_MACHINES and lane.line.urgency is Urgency.NONE:
             return False
@@ -244,21 +254,20 @@ class AdmissionCycle:
         return any(name not in booked for name in free)
 
     def _reserve(self, ticket: Ticket, route: Route) -> bool:
-        context, job, band = self._context, ticket.job, self._order.band(ticket)
+        context, job, group = self._context, ticket.job, self._group(ticket)
         most = context.policy.reservations
         suitable = context.fleet.suitable_pools(job.spec, route)
-        pools = {pool for pool in suitable if self._reserving[band, pool] < most}
+        pools = {pool for pool in suitable if self._reserving[group, pool] < most}
         if not pools:
             return False
         booked, reservation = context.calendar.bookings, self._before.get(job.id)
-        if reservation and (reservation.victims or any(slot.node in booked for slot in reservation.slots)):
+        if reservation and (reservation.victims or any(context.calendar.on(reservation.slots))):
             reservation = None
         if reservation is None or not self._cache.still_stands(reservation):
             if not self._fits_when_idle(ticket, route):
                 return False
-            barred = Barred(booked, gates.off_limits(context, ticket, route))
+            barred = gates.off_limits(context, ticket, route).union(booked)
             opening = first_opening(self._state, job, pools, barred, self._now_ms)
-            self._cache.note_plan(job.id)
             reservation = opening and Reserved(
                 job=job.id,
                 run=job.next_run,
@@ -266,11 +275,13 @@ class AdmissionCycle:
                 slots=opening.slots,
                 start_ms=opening.start_ms,
             )
+            reservation = reservation and self._cache.note_plan(reservation)
         if reservation:
             self._reserved[job.id] = reservation
             context.calendar.add(reservation)
-            pools = {self._state.ledger.nodes[slot.node].node.pool for slot in reservation.slots}
-        self._reserving.update((band, pool) for pool in pools)
-        if all(self._reserving[band, pool] >= most for pool in context.fleet.pools):
-            self._full_bands.add(band)
+            if len(suitable) > 1:
+                pools = {self._state.ledger.nodes[slot.node].node.pool for slot in reservation.slots}
+        self._reserving.update((group, pool) for pool in pools)
+        if all(self._reserving[group, pool] >= most for pool in context.fleet.pools):
+            self._full_groups.add(group)
         return reservation is not None

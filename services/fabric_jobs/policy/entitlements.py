@@ -38,7 +38,7 @@ class Scope(NamedTuple):
 
 
 UNPROMISED = Scope("unpromised")
-Limit = tuple[Scope, Amounts, Callable[[str], int]]
+_LimitAndHeld = tuple[Scope, Amounts, Callable[[str], int]]
 """With how much of a resource is held against it."""
 
 
@@ -205,7 +205,7 @@ class Entitlements:
         in_common = _promised(own[-1:], resource) - _promised(own[-1].members, resource) if own[1:] else 0
         return self._promised[resource] - _promised(own[:1], resource) - in_common
 
-    def limits(self, team: str, priority: str, submitter: str | None) -> Iterator[Limit]:
+    def limits(self, team: str, priority: str, submitter: str | None) -> Iterator[_LimitAndHeld]:
         """Each that a job is under."""
         for account in self.accounts(team):
             yield account.scope, account.limit, account.held.__getitem__

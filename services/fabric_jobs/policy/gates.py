@@ -1,10 +1,9 @@
 """May a job start now? One list of checks gives both the decision and its explanation."""
 
-from collections.abc import Container
 from typing import NamedTuple, cast
 
 from fabric_jobs.capacity.tally import fits_when_idle
-from fabric_jobs.policy.backfill import Barred, Relief, first_relief
+from fabric_jobs.policy.backfill import Relief, first_relief
 from fabric_jobs.policy.context import Room, SchedulingContext
 from fabric_jobs.policy.entitlements import Shortfall
 from fabric_jobs.policy.fleet import Route
@@ -108,9 +107,9 @@ def shortfall_in(context: SchedulingContext, ticket: Ticket, room: Room) -> Shor
 
 def off_limits(
     context: SchedulingContext, ticket: Ticket, route: Route, *, owed_only: bool = False
-) -> Container[str]:
+) -> frozenset[str]:
     """The nodes that the job has failed on, and those whose GPU model the team may not take more of."""
-    failed = not_again(context, ticket.job, route) if ticket.job.runs else ()
+    failed = not_again(context, ticket.job, route) if ticket.job.runs else frozenset()
     if not context.entitlements.by_model:
         return failed
     closed = [
@@ -122,7 +121,7 @@ def off_limits(
             or (owed_only and not context.entitlements.owing(ticket.job.team, amounts))
         )
     ]
-    return Barred(failed, *closed) if closed else failed
+    return failed.union(*closed)
 
 
 def not_again(context: SchedulingContext, job: Job, route: Route) -> frozenset[str]:
@@ -152,7 +151,7 @@ def _room_within_quota(
             return room, None
         # Nodes of another shape may round a slice up by less.
         dearest = nodes[max(room.slots, key=lambda slot: slot.gpu_milli).node].shape
-        barred = Barred(barred, {name for name, node in nodes.items() if node.shape is dearest})
+        barred |= {name for name, node in nodes.items() if node.shape is dearest}
     return None, lack
 
 

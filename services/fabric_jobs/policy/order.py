@@ -52,6 +52,7 @@ class Order:
         self._keys: dict[str, dict[Ticket, Key]] = defaultdict(dict)
         """By team."""
         self._expected_ms: dict[Lane, float] = {}
+        self._setbacks_ms: dict[str, float] = {}
 
     @staticmethod
     def place_ms(job: Job, urgency: Urgency, policy: Policy) -> int:
@@ -75,6 +76,7 @@ class Order:
     def reconsider(self, team: str) -> None:
         """The team has just come to hold more."""
         self._keys.pop(team, None)
+        self._setbacks_ms.clear()
         self._shares.recount(team)
 
     def rule(self, ticket: Ticket) -> str:
@@ -164,7 +166,9 @@ class Learnt(Order):
         return self._score_by_age(ticket) <= 0
 
     def setback(self, team: str) -> float:
-        return self._setback_ms(self._shares.ratio(team))
+        if team not in self._setbacks_ms:
+            self._setbacks_ms[team] = self._setback_ms(self._shares.ratio(team))
+        return self._setbacks_ms[team]
 
     @property
     def backfill_margin(self) -> float | None:

@@ -20,7 +20,7 @@ from fabric_schemas.spec import JobSpec
 from fabric_schemas.units import format_duration
 
 
-def never_allowed(config: Config, team: str, spec: JobSpec, submitter: str | None = None) -> list[Problem]:
+def never_allowed(config: Config, team: str, spec: JobSpec, submitter: str | None) -> list[Problem]:
     """What the operator's file alone rules out. Of several GPU models, one that is allowed will do."""
     least = amounts_for(spec)
     choices = [_on_model(least, model, least[GPU]) for model in spec.claim.gpu_models] or [least]

@@ -11,7 +11,6 @@ from fabric_jobs.capacity.node_state import NodeState
 from fabric_jobs.capacity.shape_fit import fit_by_shape
 from fabric_jobs.capacity.topology import most_per_node
 from fabric_jobs.policy import gates
-from fabric_jobs.policy.backfill import Barred
 from fabric_jobs.policy.context import Room, SchedulingContext
 from fabric_jobs.policy.entitlements import Account
 from fabric_jobs.policy.fleet import Route
@@ -176,9 +175,9 @@ class Preemptor:
         reserved = {name for name, booking in bookings.items() if ends_ms > booking.start_ms}
         gone = {victim.job: victim for victim in for_quota}
 
-        def barred_for(victims: list[Victim]) -> Barred:
+        def barred_for(victims: list[Victim]) -> frozenset[str]:
             owed_only = any(victim.rule == "reclaim" for victim in victims)
-            return Barred(gates.off_limits(context, self._ticket, self._route, owed_only=owed_only), reserved)
+            return gates.off_limits(context, self._ticket, self._route, owed_only=owed_only) | reserved
 
         if for_quota and (room := context.search(self._job, self._route, barred_for(for_quota))):
             return room, for_quota

@@ -1,6 +1,8 @@
 """What admission remembers between cycles so as not to repeat dear searches. A restart loses only time."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple
 
 from fabric_jobs.policy.context import SchedulingContext
@@ -13,7 +15,20 @@ from fabric_schemas.events.policy import Reserved
 from fabric_schemas.units import MINUTE_MS
 
 REPLAN_MS = 10 * MINUTE_MS
-"""A reservation that nothing has disturbed is kept for this long before a better one is looked for."""
+"""How long until a better reservation is looked for. While the other nodes are quiet, this for each node."""
+
+
+@dataclass(slots=True)
+class _Plan:
+    nodes: set[str]
+    start_ms: int
+    made_ms: int
+    revision: int
+    """Of the ledger."""
+    is_disturbed: bool = False
+    """Its start may have moved."""
+    may_improve: bool = False
+    """Something has happened on other nodes."""
 
 
 class _Failure(NamedTuple):
@@ -30,9 +45,7 @@ class SearchCache:
     def __init__(self, state: State) -> None:
         self._state = state
         self._now_ms = 0
-        self._planned: dict[str, tuple[int, int]] = {}
-        """By job, when, and at which revision of the ledger."""
-        self._disturbed: set[str] = set()
+        self._plans: dict[str, _Plan] = {}
         self._failed: dict[tuple[Lane, Size], _Failure] = {}
         self.wake_ms: int | None = None
         """When a search that the last cycle put off is due."""
@@ -43,28 +56,29 @@ class SearchCache:
             return
         self.wake_ms = None
         reservations = self._state.reservations.by_job
-        self._planned = {job: plan for job, plan in self._planned.items() if job in reservations}
-        self._disturbed.intersection_update(reservations)
+        self._plans = {job: plan for job, plan in self._plans.items() if job in reservations}
         self._failed = {like: each for like, each in self._failed.items() if each.again_ms > now_ms}
 
-    def note_start(self, slots: Sequence[Slot], ends_ms: int) -> None:
-        self._disturb(slots, ends_ms)
+    def note_run(self, slots: Sequence[Slot], ends_ms: int) -> None:
+        """A run has started or ended, whose timeout is then at the latest."""
+        nodes = {slot.node for slot in slots} if self._plans else set()
+        for plan in self._plans.values():
+            plan.may_improve |= not nodes <= plan.nodes
+            plan.is_disturbed |= ends_ms >= plan.start_ms and not nodes.isdisjoint(plan.nodes)
 
-    def note_end(self, slots: Sequence[Slot]) -> None:
-        self._disturb(slots, None)
-
-    def note_plan(self, job: str) -> None:
-        self._planned[job] = self._now_ms, self._state.ledger.revision
-        self._disturbed.discard(job)
+    def note_plan(self, new: Reserved) -> Reserved:
+        """Gives the job's present reservation if that is the same, so that nothing need be written."""
+        nodes, old = {slot.node for slot in new.slots}, self._state.reservations.by_job.get(new.job)
+        self._plans[new.job] = _Plan(nodes, new.start_ms, self._now_ms, self._state.ledger.revision)
+        return old if old and _by_node(old) == _by_node(new) else new
 
     def still_stands(self, reservation: Reserved) -> bool:
-        ledger = self._state.ledger
-        planned_ms, revision = self._planned.get(reservation.job, (0, -1))
-        if revision != ledger.revision:
+        ledger, plan = self._state.ledger, self._plans.get(reservation.job)
+        if plan is None or plan.revision != ledger.revision:
             return False
-        if reservation.job in self._disturbed:
-            return self._puts_off(planned_ms + len(ledger.holdings) // 10)
-        return self._now_ms < planned_ms + REPLAN_MS
+        if plan.is_disturbed:
+            return self._puts_off(plan.made_ms + len(ledger.holdings) // 10)
+        return self._now_ms < plan.made_ms + REPLAN_MS * (1 if plan.may_improve else len(plan.nodes))
 
     def clearing(self, context: SchedulingContext, ticket: Ticket, route: Route) -> Clearing | None:
         """The room that preemption would give the job, unless a search has failed too lately."""
@@ -104,12 +118,6 @@ class SearchCache:
             self.wake_ms = min(until_ms, self.wake_ms or until_ms)
         return until_ms > self._now_ms
 
-    def _disturb(self, slots: Sequence[Slot], ends_ms: int | None) -> None:
-        reservations = self._state.reservations
-        if nodes := {slot.node for slot in slots if slot.node in reservations.nodes}:
-            self._disturbed.update(
-                each.job
-                for each in reservations.by_job.values()
-                if (ends_ms is None or ends_ms > each.start_ms)
-                and any(slot.node in nodes for slot in each.slots)
-            )
+
+def _by_node(reservation: Reserved) -> Reserved:
+    return reservation.model_copy(update={"slots": sorted(reservation.slots, key=attrgetter("node"))})

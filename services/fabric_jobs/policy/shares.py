@@ -64,6 +64,8 @@ class Shares:
 
     def submitter_ratio(self, team: str, submitter: str | None) -> float:
         """Recent use, over the mean of the team's submitters who wait."""
+        if not self._joining and len(self._backlog.submitters.get(team, ())) < 2:
+            return 0
         if team not in self._submitter_ratios:
             self._submitter_ratios[team] = self._ratios_within(team)
         return self._submitter_ratios[team].get(submitter, 0)

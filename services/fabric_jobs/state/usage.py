@@ -114,8 +114,9 @@ class Holding(NamedTuple):
 
     def likely_end_ms(self, now_ms: int) -> int:
         """Run times have long tails: the longer a run has lasted, the longer it has to go."""
-        lasted_ms = max(0, now_ms - self.ends_ms + self.timeout_ms)
-        return min(self.ends_ms, now_ms + max(self.expected_ms, lasted_ms))
+        start_ms = self.ends_ms - self.timeout_ms
+        lasted_ms = max(0, now_ms - start_ms)
+        return min(self.ends_ms, start_ms + lasted_ms + max(self.expected_ms, lasted_ms))
 
 
 class Meter(NamedTuple):
