@@ -25,6 +25,16 @@ def test_a_job_at_its_teams_limit_is_told_what_frees_it_and_who_is_ahead():
     assert ms("22m") <= outlook.estimate.low <= outlook.estimate.likely <= outlook.estimate.high
 
 
+def test_the_first_in_line_for_quota_is_told_no_later_than_the_timeout_that_frees_it():
+    fleet = Scenario(node(gpus=8), config={"teams": {"vision": {"limit": {"gpu": 6}}}})
+    fleet.submit("running", "vision", gpu=3, timeout="4h")
+    fleet.until("1h")
+    fleet.submit("behind", "vision", gpu=4, timeout="4h", priority="low")
+    outlook = outlook_of(fleet, fleet.submit("mine", "vision", gpu=4))
+
+    assert (outlook.ahead, outlook.estimate.high) == (0, ms("4h"))
+
+
 @pytest.mark.parametrize(
     ("config", "code"),
     [

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from fabric_jobs.state.history import FEATURES, PAD_MS, History
 
 _RIDGE = 10
-_NEIGHBOURHOOD = 4
+_NEIGHBOURHOOD = 3
 """The squared distance between features at which an earlier wait counts for a third."""
-_FIRST_SCALE, _FIRST_WAITS = 0.9, 3
+_FIRST_SCALE, _FIRST_WAITS = 0.8, 3
 """The error that is assumed where there is little to go by, and how many similar waits it counts as."""
 _DOUBT = 2
 """How much wider a range grows with the regression's own uncertainty, far from what it has seen."""

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import takewhile
 
 from fabric_jobs.advice.calibration import Calibration
-from fabric_jobs.advice.queue_model import Demand, Prospect, Supply, features_of
+from fabric_jobs.advice.queue_model import Demand, Prospect, Releases, Setting, features_of
 from fabric_jobs.advice.windows import clear_of_windows_ms
 from fabric_jobs.capacity.topology import is_spread
 from fabric_jobs.policy import gates
@@ -34,7 +34,7 @@ class Forecast:
         self._pools: dict[Lane, frozenset[str]] = {}
         self._ahead: dict[Ticket, dict[Lane, int]] = {}
         self._short_of_quota: dict[Lane, bool] = {}
-        self._supplies: dict[tuple[object, str], Supply] = {}
+        self._releases: dict[tuple[object, str], Releases] = {}
 
     def jobs_ahead(self, ticket: Ticket) -> int:
         """Those that a quota holds back take nothing from it, unless it waits for the same quota."""
@@ -58,8 +58,7 @@ class Forecast:
             if (of_quota := self._prospect_of_quota(ticket, ahead, shortfall)) is None:
                 return None
             prospect = max(prospect, of_quota)
-        expected_ms = context.order.expected_ms(ticket.lane)
-        features = features_of(prospect, expected_ms, ticket.load_milli / WHOLE_GPU)
+        features = features_of(prospect, self._setting(ticket, ahead))
         latest_ms = self._latest_ms(ticket, shortfall)
         starts_ms = [
             round(min(latest_ms, earliest_ms + each)) for each in self._calibration.waits_ms(features)
@@ -112,13 +111,13 @@ class Forecast:
         unlimited = {lane: count for lane, count in ahead.items() if not self._is_short_of_quota(lane)}
         if not unlimited and self._context.room(ticket, self._context.routes(ticket)[0]):
             return Prospect()
-        if (pools, resource) not in self._supplies:
-            self._supplies[pools, resource] = Supply(self._holdings_in(pools), resource, self._now_ms)
-        supply, needed = self._supplies[pools, resource], ticket.amounts[resource]
-        if supply.has_endless and not first_opening(self._state, ticket.job, pools, (), self._now_ms):
+        if (pools, resource) not in self._releases:
+            self._releases[pools, resource] = Releases(self._holdings_in(pools), resource, self._now_ms)
+        releases, needed = self._releases[pools, resource], ticket.amounts[resource]
+        if releases.has_endless and not first_opening(self._state, ticket.job, pools, set(), self._now_ms):
             return None
-        lacking = max(needed - self._free_milli(ticket, pools), needed / ticket.job.spec.replicas)
-        return self._prospect(supply, ticket, resource, lacking, unlimited)
+        lacking = max(needed - self._gathered_milli(ticket, pools), needed / ticket.job.spec.replicas)
+        return self._prospect(releases, ticket, resource, lacking, unlimited)
 
     def _holdings_in(self, pools: frozenset[str]) -> Iterable[Holding]:
         holdings = self._state.usage.holdings
@@ -131,10 +130,10 @@ class Forecast:
         entitlements, team = self._context.entitlements, ticket.job.team
         if first_relief(entitlements, team, lack) is None:
             return None
-        supply = Supply(
+        releases = Releases(
             entitlements.holdings_in(lack.scope, lack.resource, team), lack.resource, self._now_ms
         )
-        return self._prospect(supply, ticket, lack.resource, lack.amount, self._rivals(ahead, lack))
+        return self._prospect(releases, ticket, lack.resource, lack.amount, self._rivals(ahead, lack))
 
     def _rivals(self, ahead: dict[Lane, int], lack: Shortfall) -> dict[Lane, int]:
         """Those that count against the same quota or budget."""
@@ -153,11 +152,26 @@ class Forecast:
             )
         return self._short_of_quota.get(lane, False)
 
-    def _free_milli(self, ticket: Ticket, pools: frozenset[str]) -> int:
+    def _setting(self, ticket: Ticket, ahead: dict[Lane, int]) -> Setting:
+        pools, own = self._pools_of(ticket), (lane for lane in ahead if lane.line.team == ticket.job.team)
+        since_ms = min((waiting_since_ms(lane.tickets[0].job) for lane in own), default=self._now_ms)
+        return Setting(
+            expected_ms=self._context.order.expected_ms(ticket.lane),
+            gpus=ticket.load_milli / WHOLE_GPU,
+            free_gpus=self._free_milli(pools, WHOLE_GPU) / WHOLE_GPU,
+            would_fit=self._free_milli(pools, ticket.lane.least_milli) >= ticket.amounts[GPU],
+            team_waited_ms=self._now_ms - since_ms,
+        )
+
+    def _gathered_milli(self, ticket: Ticket, pools: frozenset[str]) -> int:
         """What a gang has of its GPUs already, unless they may be reserved for another."""
-        least, spread = ticket.lane.least_milli, is_spread(ticket.job.spec)
+        least = ticket.lane.least_milli
         if not least or not ticket.lane.is_gang or self._context.delayed_by(ticket):
             return 0
+        return self._free_milli(pools, least, spread=is_spread(ticket.job.spec))
+
+    def _free_milli(self, pools: frozenset[str], least: int, *, spread: bool = False) -> int:
+        """On the nodes that have at least so much."""
         shelves = (
             by_width for shape, by_width in self._state.ledger.shelves.items() if shape.node.pool in pools
         )
@@ -169,7 +183,7 @@ class Forecast:
         )
 
     def _prospect(
-        self, supply: Supply, ticket: Ticket, resource: str, lacking: float, ahead: dict[Lane, int]
+        self, releases: Releases, ticket: Ticket, resource: str, lacking: float, ahead: dict[Lane, int]
     ) -> Prospect:
         def demand(first: Ticket, jobs: int) -> Demand:
             expected_ms = self._context.order.expected_ms(first.lane)
@@ -177,14 +191,18 @@ class Forecast:
             return Demand(amount_of(first.amounts, resource), expected_ms, jobs, waited_ms)
 
         others = [demand(lane.tickets[0], jobs) for lane, jobs in ahead.items()]
-        return supply.prospect(demand(ticket, 1), lacking, others)
+        return releases.prospect(demand(ticket, 1), lacking, others)
 
     def _latest_ms(self, ticket: Ticket, shortfall: Shortfall | None) -> float:
-        """What its reservation promises, or if no other job waits, the timeouts of all that runs."""
+        """What timeouts promise to a job with a reservation, the first in line for quota, or the only one."""
         reservation = self._state.reservations.by_job.get(ticket.job.id)
         if reservation and (reservation.victims or not shortfall):
             return max(self._now_ms, reservation.start_ms)
-        holdings, waiting = self._state.usage.holdings, self._context.queue.tickets
+        context = self._context
+        if shortfall and not self.jobs_ahead(ticket) and context.room(ticket, context.routes(ticket)[0]):
+            relief = first_relief(context.entitlements, ticket.job.team, shortfall)
+            return max(self._now_ms, relief.start_ms) if relief else math.inf
+        holdings, waiting = self._state.usage.holdings, context.queue.tickets
         if (
             holdings
             and waiting.keys() <= {ticket.job.id}

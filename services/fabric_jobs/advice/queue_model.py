@@ -43,7 +43,7 @@ class Prospect(NamedTuple):
     """Since a run began that is as large and about as long."""
 
 
-class Supply:
+class Releases:
     """What running work is expected to have released of a resource, by each of a range of times."""
 
     def __init__(self, holdings: Iterable[Holding], resource: str, now_ms: int) -> None:
@@ -79,11 +79,31 @@ class Supply:
         )
 
 
-def features_of(prospect: Prospect, expected_ms: float, gpus: float) -> tuple[float, ...]:
-    """Logarithms, of which the first two are the model's waits. A minute is added to each time."""
-    in_turn_ms, passing_ms, jobs, *spans_ms = prospect
-    times = (math.log(max(0, each) + MINUTE_MS) for each in (in_turn_ms, passing_ms, expected_ms, *spans_ms))
-    return tuple(round(each, 2) for each in (*times, math.log1p(jobs), math.log(max(1, gpus))))
+class Setting(NamedTuple):
+    """What else bears on a wait."""
+
+    expected_ms: float
+    gpus: float
+    free_gpus: float
+    would_fit: bool
+    """In what is free, which is then kept for another job."""
+    team_waited_ms: float
+    """By the oldest job of its team that is ahead."""
+
+
+def features_of(prospect: Prospect, setting: Setting) -> tuple[float, ...]:
+    """Mostly logarithms, of which the first two are the model's waits. A minute is added to each time."""
+    times_ms = (
+        prospect.in_turn_ms,
+        prospect.passing_ms,
+        prospect.oldest_ms,
+        prospect.last_start_ms,
+        setting.expected_ms,
+        setting.team_waited_ms,
+    )
+    counts = 1 + prospect.passing_jobs, max(1, setting.gpus), 1 + setting.free_gpus
+    logs = map(math.log, (*(max(0, each) + MINUTE_MS for each in times_ms), *counts))
+    return *(round(each, 2) for each in logs), 2.0 * setting.would_fit
 
 
 def _first(is_enough: NDArray[np.bool_]) -> float:

@@ -11,8 +11,8 @@ from fabric_schemas.units import MINUTE_MS
 
 PAD_MS = 5 * MINUTE_MS
 """Added to waits before they are compared as ratios, so that a minute is no large error."""
-FEATURES = 7
-_SAMPLES_KEPT = 600
+FEATURES = 10
+_SAMPLES_KEPT = 1200
 _SCORES_KEPT = 2000
 _BOOTS_KEPT = 50
 _MISSES_ON_A_SIDE = 0.1
