@@ -82,9 +82,13 @@ class Terminal:
         self.process = subprocess.Popen(
             [sys.executable, "-m", "fabric_jobs.cli", *arguments],
             env=os.environ | {"FABRIC_STATE": str(system.folder), "TERM": "xterm-256color"},
-            preexec_fn=lambda: os.login_tty(self.far),
+            preexec_fn=self._log_in,
             pass_fds=[self.far],
         )
+
+    def _log_in(self):
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
+        os.login_tty(self.far)
 
     def resize(self, rows, columns):
         fcntl.ioctl(self.near, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
