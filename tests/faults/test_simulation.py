@@ -15,7 +15,7 @@ from fabric_jobs.runtime.verdicts import Chain
 from fabric_jobs.state import State, fold
 from fabric_jobs.state.access import Access
 from fabric_jobs.state.recent import RecentIds
-from fabric_jobs.state.rulebooks import v1
+from fabric_jobs.state.rulebooks import v2_room
 from tests.faults import faults
 from tests.faults.simulation import attempt, simulate
 from tests.faults.world import World
@@ -65,7 +65,7 @@ BROUGHT_OUT_BY = {ignore_the_epoch: faults.pause_leader, take_any_batch: faults.
     [
         (Service, "append", acknowledge_unwritten, "no acknowledged job is lost"),
         (State, "judge", ignore_the_epoch, "a deposed leader decides nothing"),
-        (v1, "are_free", lambda *_: True, "no GPU is given twice"),
+        (v2_room, "are_free", lambda *_: True, "no GPU is given twice"),
         (Entitlements, "over_limit", lambda *_: None, "no quota is given twice"),
         (Access, "refusal", lambda *_: None, "what a gang keeps goes to no other job"),
         (RecentIds, "add", lambda *_: None, "a second copy changes nothing"),
