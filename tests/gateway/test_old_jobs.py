@@ -112,7 +112,7 @@ def test_new_jobs_rerun_resume_and_follow_them_within_their_team(old):
         assert "has no earlier job" in system.run(stranger).message
 
 
-def test_the_publisher_clears_what_they_left_and_spares_what_nobody_knows(old):
+def test_what_they_left_is_cleared_and_what_nobody_knows_is_spared(old):
     store = old.system.store
     late = [store / "jobs" / old.job / "1/0/log", store / "checkpoints" / f"{old.sweep}-0" / "1/0/a"]
     unknown = [store / "jobs/nobody/1/0/log", store / "checkpoints/nobody/1/0/a"]
@@ -120,7 +120,8 @@ def test_the_publisher_clears_what_they_left_and_spares_what_nobody_knows(old):
         file.parent.mkdir(parents=True, exist_ok=True)
         file.touch()
     old.system.part("publisher").restart()
-    wait_until(lambda: not any(file.exists() for file in late), "the sweep")
+    old.system.client.gc()
+    wait_until(lambda: not any(file.exists() for file in late), "the sweep and the collection")
     assert all(file.exists() for file in unknown)
 
 

@@ -2,8 +2,8 @@
 
 import os
 import shlex
-import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -68,6 +68,7 @@ def s3_settings(s3_server, monkeypatch):
 
 
 @pytest.mark.parametrize("end", ["timeout", "cancelled_by", "exit_code"])
+@pytest.mark.slow
 def test_j8_the_last_checkpoint_is_kept_and_can_be_resumed_more_than_once(system, end):
     request = {"command": SAVES_ON_TERM, "env": {"ENDING": 0, "CRASH": "yes" if end == "exit_code" else "no"}}
     if end == "cancelled_by":
@@ -117,14 +118,20 @@ def test_a_checkpoint_goes_when_its_time_is_over(system, s3_settings):
     def remains():
         return [*store.walk(f"checkpoints/{job}"), *system.work.glob(f"checkpoints/{job}*")]
 
+    def is_overdue():
+        with suppress(FileNotFoundError, ValueError):  # it may be coming or going
+            marks = system.work.glob(f"checkpoints/{job}*.until")
+            return any(int(mark.read_text()) < time.time() * 1000 for mark in marks)
+
     assert remains()
     wait_until(lambda: system.client.job(job).checkpoint is None)
     assert "was kept until" in system.fabctl("rerun", job, "--resume", expect=2).stderr
 
     if system.work.exists():
-        # On disk, its time counts from when the executor has cleared up after the run.
-        (until,) = wait_until(lambda: list(system.work.glob(f"checkpoints/{job}*.until")))
-        wait_until(lambda: int(until.read_text() or sys.maxsize) < time.time() * 1000)
+        # On disk, its time counts from when the executor sees the outcome, at the latest in a start's sweep.
+        system.part("executor").stop()
+        system.part("executor").start()
+        wait_until(lambda: not remains() or is_overdue())
         system.part("executor").stop()
         system.part("executor").start()
     else:

@@ -8,6 +8,8 @@ from fabric_jobs.client import RefusedError
 from fabric_jobs.executor.kubernetes.pod import commands
 from fabric_schemas.files.job import MAX_STRING_BYTES
 
+pytestmark = pytest.mark.slow
+
 SMALL = {"resources": {"cpu": "100m", "memory": "512Mi"}}
 TRAIN = """
 test "$FABRIC_JOB_ID" != "${FABRIC_JOB_ID%%-*}-train-1" || exit 3
@@ -72,13 +74,11 @@ def test_one_command_repairs_a_pipeline(system, tmp_path):
     ]
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_the_same_with_a_sweep_of_300(local, tmp_path):
     fail_and_repair(local, tmp_path, 300, 8)
 
 
-@pytest.mark.slow
 def test_a_job_follows_a_sweep_of_the_largest_size(local):
     made = local.client.submit(
         SMALL | {"command": 'echo > "$FABRIC_OUTPUT_DIR/f"', "sweep": {"x": list(range(1000))}}

@@ -15,6 +15,8 @@ from tests.support.kube_fleets import dcgm_page
 from tests.support.kube_nodes import plugin_node
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 DCGM = built_in_vendors()["nvidia"].exporter
 BUSY = {"DEV_GPU_UTIL": 97, "DEV_FB_USED": 70000, "DEV_POWER_USAGE": 640.5, "DEV_SM_CLOCK": 1980}
 RESTING = {"DEV_GPU_UTIL": 0, "DEV_FB_USED": 0, "DEV_POWER_USAGE": 71.25}
@@ -124,7 +126,6 @@ def test_a_card_is_given_and_measured_by_its_uuid_and_an_idle_run_is_stopped(sit
     assert use.gpu_memory.peak == BUSY["DEV_FB_USED"] * MIB
 
 
-@pytest.mark.slow
 def test_a_card_that_the_device_plugin_chose_is_found_by_its_pod(site, exporter):
     pools = {"pools": site.config["kubernetes"]["pools"]}
     site.client.apply_config(exporter.config | {"kubernetes": exporter.config["kubernetes"] | pools})

@@ -7,6 +7,8 @@ from fabric_jobs.kube.objects import NODES, PODS
 from tests.support.kube_nodes import node
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 # The first run waits to be ended, and the second finishes.
 TWICE = '[ "$FABRIC_RUN" != 1 ] || { echo started; sleep 600; }'
 

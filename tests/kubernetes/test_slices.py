@@ -3,11 +3,15 @@
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from fabric_jobs.executor.kubernetes.stack import CLUSTER_POLICIES, FRACTIONING_CONFIGS
 from fabric_jobs.kube import Resource, condition
 from fabric_jobs.kube.objects import NODES, RESOURCE_CLAIMS
 from tests.support.kube_nodes import gpu, node
 from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.slow
 
 DEFINITIONS = Resource("apiextensions.k8s.io/v1", "customresourcedefinitions")
 DRIVER_SOURCE = Path(__file__).parents[1] / "support/libcuda.c"

@@ -11,6 +11,8 @@ from fabric_schemas.units import GIB
 from tests.support.system import System
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def operators_file(stack, driver):
     gpu = {"model": "A100", "count": 1, "memory": "80Gi"}

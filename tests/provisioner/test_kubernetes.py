@@ -16,6 +16,8 @@ from tests.support.kube_nodes import gpu, node
 from tests.support.kube_pods import now
 from tests.support.kube_site import Site
 
+pytestmark = pytest.mark.slow
+
 DAEMON_SETS = Resource("apps/v1", "daemonsets")
 NODE_CLASSES = Resource("karpenter.k8s.aws/v1", "ec2nodeclasses")
 JOB = {"command": ["true"], "resources": {"gpu": 1}}

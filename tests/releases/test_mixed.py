@@ -15,6 +15,8 @@ from tests.support.system import System
 from tests.support.up import Up
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 POOL = {"name": "small", "nodes": 1, "machine": {"cpu": 4, "memory": "1Gi"}}
 CONFIG = {"pools": [POOL]}
 WHOLE_NODE = {"resources": {"cpu": 1, "memory": "1Gi"}}

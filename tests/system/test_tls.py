@@ -9,6 +9,8 @@ from tests.support.servers import Redis
 from tests.support.system import System
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def system(tmp_path_factory):

@@ -18,6 +18,8 @@ from tests.support.system import fabctl
 from tests.support.up import Up
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def up(tmp_path_factory, root):
@@ -93,7 +95,6 @@ def test_parts_that_die_are_started_again(up, root):
     )
 
 
-@pytest.mark.slow
 def test_a_job_outlives_a_killed_up_and_nothing_outlives_a_stopped_one(tmp_path):
     pids = tmp_path / "pids"
     pids.touch()
@@ -135,7 +136,6 @@ def test_what_keeps_it_from_starting_is_named(tmp_path):
     assert json.loads((state / "processes.json").read_text()) == {}
 
 
-@pytest.mark.slow
 def test_the_demo_shows_each_kind_of_wait(root, tmp_path):
     command = [sys.executable, root / "examples/demo.py", tmp_path]
     shown = subprocess.check_output(command, text=True, timeout=240)
