@@ -52,9 +52,14 @@ async def test_k3a_restarts_lost_caches_and_redelivery_neither_rerun_nor_recharg
     old = [system.submit(job(f"sleep 1; exit {code}", "metered", gpu=1)) for code in (0, 1)]
     ended = [client.wait(each) for each in old]
     assert [each.phase for each in ended] == ["succeeded", "failed"]
-    [used] = client.usage(team="metered")
-    assert used.gpu_seconds == pytest.approx(sum(each.runs[0].gpu_seconds for each in ended))
-    assert used.gpu_seconds >= 2
+
+    def charged():
+        """For these two. Other modules charge the same team."""
+        return sum(row.gpu_seconds for row in client.usage(team="metered", by="job") if row.job in old)
+
+    used = charged()
+    assert used == pytest.approx(sum(each.runs[0].gpu_seconds for each in ended))
+    assert used >= 2
     wait_until(lambda: all(list(client.events(each))[-1]["type"].endswith("ended.v1") for each in old))
     ended = [client.job(each) for each in old]
 
@@ -72,5 +77,4 @@ async def test_k3a_restarts_lost_caches_and_redelivery_neither_rerun_nor_recharg
     new = system.until(system.submit(job("sleep 600", "metered", gpu=2)), "running")
     assert {each.code for each in client.timeline(new.id) if each.phase == "queued"} == {"queued"}
     assert [client.job(each) for each in old] == ended
-    rows = client.usage(team="metered", by="job")
-    assert sum(row.gpu_seconds for row in rows if row.job in old) == pytest.approx(used.gpu_seconds)
+    assert charged() == pytest.approx(used)
