@@ -16,36 +16,36 @@ def vera(system):
 
 def test_jobs_are_found_live_or_ended_with_their_owner_and_their_end(system, vera, fabctl):
     def found(*options):
-        return [each["id"] for each in fabctl("list", "--label", "paper", *options, "--json").json()]
+        return [each["id"] for each in fabctl("list", "--label", "journal", *options, "--json").json()]
 
     failed = vera.submit(
-        job(["sh", "-c", "exit 7"], gpu=1, name="Eval-1", labels={"Paper": "nips", "v": 1.5})
+        job(["sh", "-c", "exit 7"], gpu=1, name="Eval-1", labels={"Journal": "nips", "v": 1.5})
     ).id
     node = system.until(failed).runs[0].slots[0].node
-    done = system.run(job(gpu=1, name="eval-2", labels={"paper": "=icml"})).id
+    done = system.run(job(gpu=1, name="eval-2", labels={"journal": "=icml"})).id
     fill_vision(system)
-    live = vera.submit(job(gpu=1, name="train", labels=["paper=nips"])).id
+    live = vera.submit(job(gpu=1, name="train", labels=["journal=nips"])).id
 
     assert found() == [live, done, failed]
     assert found("--name", "EVAL-*") == [done, failed]
     assert found("--name", "eval") == []
-    assert found("-l", "paper=nips", "-l", "v=1.5") == [failed]
+    assert found("-l", "journal=nips", "-l", "v=1.5") == [failed]
     assert found("--user", "vera") == [live, failed]
     assert found("--mine") == [done]
     assert found("--node", node, "--user", "vera") == [failed]
     assert found("--since", "1h", "--phase", "waiting") == [live]
     assert found("--until", "1h") == []
-    assert [each.id for each in vera.all_jobs(mine=True, label={"paper": "nips"})] == [live, failed]
-    assert "KEY=VALUE" in fabctl("list", "--label", "paper=", expect=2).err
+    assert [each.id for each in vera.all_jobs(mine=True, label={"journal": "nips"})] == [live, failed]
+    assert "KEY=VALUE" in fabctl("list", "--label", "journal=", expect=2).err
 
-    row = next(line for line in fabctl("list", "-l", "paper").out.splitlines() if failed in line)
-    assert all(words in row for words in ("vera", "paper=nips, v=1.5", "code 7")), row
+    row = next(line for line in fabctl("list", "-l", "journal").out.splitlines() if failed in line)
+    assert all(words in row for words in ("vera", "journal=nips, v=1.5", "code 7")), row
 
     by_user = {row.user: row.gpu_seconds for row in vera.usage(by="user", team="vision")}
     assert min(by_user["vera"], by_user["operator"]) > 0
-    by_label = {row.label: row for row in vera.usage(by="label", key="Paper", team="vision")}
-    assert set(by_label) == {None, "paper=nips", "paper==icml"}
-    assert by_label["paper=nips"].gpu_seconds == pytest.approx(vera.job(failed).runs[0].gpu_seconds)
+    by_label = {row.label: row for row in vera.usage(by="label", key="Journal", team="vision")}
+    assert set(by_label) == {None, "journal=nips", "journal==icml"}
+    assert by_label["journal=nips"].gpu_seconds == pytest.approx(vera.job(failed).runs[0].gpu_seconds)
     assert "v=1.5" in fabctl("usage", "--by", "label").out
     assert fabctl("usage", "--by", "user", "--csv").out.splitlines()[0].endswith("cost,user")
     assert fabctl("usage", "--csv").out.splitlines()[0].endswith("gpu_seconds,cost")
