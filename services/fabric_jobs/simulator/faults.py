@@ -147,7 +147,7 @@ class Outages:
             self._idle_milli_ms += keep.gpu_milli * (
                 (keep.ended_ms or self._simulation.now_ms) - keep.since_ms
             )
-        if job.runs and (self._largest is None or _gpu_milli(job) > _gpu_milli(self._largest)):
+        if job.runs and (self._largest is None or job.spec.gpu_milli > self._largest.spec.gpu_milli):
             self._largest = job
 
     def _count(self) -> None:
@@ -166,7 +166,3 @@ class Outages:
 def _is_out(simulation: Simulation, node: str) -> bool:
     record = simulation.state.health.by_node.get(node)
     return record is not None and record.quarantine is not None
-
-
-def _gpu_milli(job: Job) -> int:
-    return sum(claim.gpu_milli for claim in job.spec.claims)

@@ -82,7 +82,7 @@ class Recorder:
             )
         if not job.runs:
             waited_ms = (job.since_ms if job.stage is Stage.DONE else now_ms) - job.submitted_ms
-        gpu_milli = sum(claim.gpu_milli for claim in job.accepted.claims) if job.accepted else 0
+        gpu_milli = job.accepted.gpu_milli if job.accepted else 0
         because = None if job.runs else job.intervals[-1].code or str(job.phase)
         self._jobs.append(
             JobResult(name, team, gpu_milli, job.submitted_ms, waited_ms, len(job.runs), because)
