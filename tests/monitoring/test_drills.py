@@ -66,8 +66,7 @@ def watched(folder, config, **options):
 
 def doctor(system):
     """By check, what is wrong and its fix."""
-    env = {"FABRIC_NATS_URL": system.nats_url(), "FABRIC_REDIS_URL": system.redis.url}
-    checks = system.fabctl("doctor", "--json", env=env, expect=None).json()["checks"]
+    checks = system.doctor()
     return {each["check"]: f"{each['message']} {each['fix']}" for each in checks if each["status"] != "ok"}
 
 

@@ -56,8 +56,7 @@ def why_not_ready(system, name):
 
 
 def doctor(system):
-    env = {"FABRIC_NATS_URL": system.nats_url(), "FABRIC_REDIS_URL": system.redis.url}
-    checks = system.fabctl("doctor", "--json", env=env, expect=None).json()["checks"]
+    checks = system.doctor()
     return "\n".join(f"{each['status']} {each['check']}: {each['message']}" for each in checks)
 
 

@@ -190,6 +190,11 @@ class System:
             *arguments, **options | {"env": {"FABRIC_STATE": str(self.folder)} | options.get("env", {})}
         )
 
+    def doctor(self):
+        """The checks of `fabctl doctor`, with NATS and Redis in its reach."""
+        env = {"FABRIC_NATS_URL": self.nats_url(), "FABRIC_REDIS_URL": self.redis.url}
+        return self.fabctl("doctor", "--json", env=env, expect=None).json()["checks"]
+
     def complaints(self):
         """The last warnings, errors and crashes of each service."""
         return "\n".join(

@@ -25,8 +25,10 @@ def judge_waits(state: State) -> list[Finding]:
 
 
 def judge_quarantines(state: State) -> list[Finding]:
-    blamed = [name for name, each in state.health.by_node.items() if each.is_blamed]
-    if not (nodes := [name for name in blamed if name in state.ledger.nodes]):
+    nodes = [
+        name for name, each in state.health.by_node.items() if each.is_blamed and name in state.ledger.nodes
+    ]
+    if not nodes:
         return []
     view = quarantine_view(state, nodes[0])
     assert view

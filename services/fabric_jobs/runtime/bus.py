@@ -24,8 +24,8 @@ _BUFFER_BYTES = 2 * 2**20
 _SET_ASIDE_BYTES = 64 * 2**20
 _KEPT_FACTS = 500_000
 _STREAM_NOT_FOUND = 10059
-# Some seconds of the fastest writing. Services look at the log's size once a second.
 _ONE_EVENT = {"bytes": 4096, "msgs": 1}
+# Some seconds of the fastest writing. Services look at the log's size once a second.
 _MARGINS = {"bytes": 32 * 2**20, "msgs": 50_000}
 # The stream's own limit or a store that failed to write, and the server's or account's resources.
 _NO_SPACE = (10077, 10023, 10002, 10047)
