@@ -5,9 +5,8 @@ import os
 import re
 import shutil
 import subprocess
-import threading
 from contextlib import ExitStack
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 import pytest
@@ -17,6 +16,7 @@ from fabric_jobs.local.parts import service_command
 from fabric_jobs.local.ports import LOOPBACK, free_port
 from fabric_jobs.local.runs import stop_runs
 from fabric_jobs.operations.nats_config import SERVICES
+from tests.support.http_server import HttpServer
 from tests.support.servers import Server, program
 from tests.support.waiting import wait_until
 
@@ -88,10 +88,8 @@ class Collector(BaseHTTPRequestHandler):
 
 def test_a_job_runs_on_the_services_as_the_file_starts_them(project, tmp_path):
     with ExitStack() as stack:
-        collector = stack.enter_context(ThreadingHTTPServer((LOOPBACK, 0), Collector))
+        collector = stack.enter_context(HttpServer(Collector))
         collector.paths = []
-        threading.Thread(target=collector.serve_forever, args=(0.05,), daemon=True).start()
-        stack.callback(collector.shutdown)
         stack.callback(stop_runs, tmp_path)
         inner = [("nats", 4222), ("nats", 8222), ("redis", 6379), ("s3", 8333), ("s3", 8888)]
         inner.append(("gateway", 8470))

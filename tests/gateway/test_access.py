@@ -1,9 +1,8 @@
 """Tokens and OpenID Connect, against a provider that the test runs on loopback."""
 
 import json
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import jwt
 import pytest
@@ -17,12 +16,12 @@ from fabric_jobs.gateway.limits import TeamRates
 from fabric_jobs.gateway.settings import GatewaySettings
 from fabric_jobs.runtime.settings import StartError, read_settings
 from fabric_schemas.api.access import Caller
+from tests.support.http_server import HttpServer
 
 
-class Provider(ThreadingHTTPServer):
+class Provider(HttpServer):
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), Pages)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        super().__init__(Pages)
         self.rotate("first")
 
     def rotate(self, key_id):
@@ -51,9 +50,7 @@ def provider(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(oidc, "_FETCH_GAP_S", 0)
     with Provider() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
-        server.shutdown()
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """GPU activity, from a stand-in for DCGM's exporter to the log and the idle rule."""
 
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 
@@ -11,6 +10,7 @@ from fabric_jobs.kube import Resource
 from fabric_jobs.kube.objects import NODES, PODS
 from fabric_schemas.accelerators import built_in_vendors
 from fabric_schemas.units import MIB
+from tests.support.http_server import HttpServer
 from tests.support.kube_fleets import dcgm_page
 from tests.support.kube_nodes import plugin_node
 from tests.support.waiting import wait_until
@@ -35,9 +35,8 @@ class Metrics(BaseHTTPRequestHandler):
 @pytest.fixture
 def exporter(site):
     """Its pod is on a node of two cards, `metered`, and has loopback for its address."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), Metrics) as server:
+    with HttpServer(Metrics) as server:
         server.page = ""
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         settings = {
             "sample_every": "50ms",
             "accelerators": {"nvidia": {"exporter": DCGM.model_dump() | {"port": server.server_port}}},
@@ -51,7 +50,6 @@ def exporter(site):
         site.admin("delete", PODS, pod, site.name, grace_s=0)
         site.admin("delete", NODES, "metered")
         site.configure()
-        server.shutdown()
 
 
 def daemon_pod(site):

@@ -3,9 +3,8 @@
 import hashlib
 import json
 import os
-import threading
 from contextlib import closing, contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -21,6 +20,7 @@ from fabric_jobs.storage import open_store
 from fabric_jobs.storage.preparation import unpack_source
 from fabric_jobs.storage.sources import MAX_SOURCE_BYTES
 from fabric_schemas.config.jobs import Allowed
+from tests.support.http_server import HttpServer
 from tests.support.processes import Server, program
 from tests.support.repositories import add_submodule, committed, git, git_home, write  # noqa: F401
 
@@ -183,14 +183,10 @@ class LargeFiles(BaseHTTPRequestHandler):
 
 @contextmanager
 def large_files(content_host=None):
-    with ThreadingHTTPServer((LOOPBACK, 0), LargeFiles) as server:
-        server.host, server.requests = f"{LOOPBACK}:{server.server_port}", []
+    with HttpServer(LargeFiles) as server:
+        server.requests = []
         server.content_host = content_host or server.host
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+        yield server
 
 
 def with_pointer(folder, config="", size_bytes=WEIGHTS_BYTES):

@@ -5,9 +5,8 @@ import json
 import os
 import re
 import subprocess
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import httpx
 import pytest
@@ -21,6 +20,7 @@ from fabric_jobs.preflight.registry import Registries
 from fabric_schemas.config import Config
 from fabric_schemas.images import ImageReference
 from tests.preflight.rig import running_rig
+from tests.support.http_server import HttpServer
 from tests.support.kube_nodes import SERVICE_ACCOUNTS, prepare_namespace
 from tests.support.kube_pods import SECRETS
 from tests.support.oci import TokenService, push_image
@@ -152,11 +152,9 @@ class GitHost(BaseHTTPRequestHandler):
 
 @contextmanager
 def git_host(root):
-    with ThreadingHTTPServer((LOOPBACK, 0), GitHost) as server:
+    with HttpServer(GitHost) as server:
         server.root = root
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        yield f"{LOOPBACK}:{server.server_port}"
-        server.shutdown()
+        yield server.host
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import json
 import threading
 from collections import defaultdict
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 import yaml
@@ -11,20 +11,19 @@ from standardwebhooks import Webhook, WebhookVerificationError
 
 from fabric_jobs.client import Client, RefusedError
 from fabric_schemas.api.access import token_digest
+from tests.support.http_server import HttpServer
 from tests.support.system import System
 from tests.support.waiting import wait_until
 
 
-class Receiver(ThreadingHTTPServer):
+class Receiver(HttpServer):
     """By path, it keeps what came and gives the next of `answers`, or else 204. `/hung` never answers."""
 
     request_queue_size = 128
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        super().__init__(Handler)
         self.got, self.answers, self.closing = defaultdict(list), defaultdict(list), threading.Event()
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     def wait(self, path, count):
         wait_until(lambda: len(self.got[path]) >= count, f"{count} requests to {path}")
@@ -52,7 +51,6 @@ def receiver():
     with Receiver() as server:
         yield server
         server.closing.set()
-        server.shutdown()
 
 
 @pytest.fixture(scope="module")

@@ -1,13 +1,13 @@
 """Buckets in several regions of S3. A stand-in gives the header that S3's HeadBucket does."""
 
 import os
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import obstore
 import pytest
 
 from fabric_jobs.storage import bucket, open_store
+from tests.support.http_server import HttpServer
 
 
 class GlobalEndpoint(BaseHTTPRequestHandler):
@@ -32,12 +32,10 @@ def asked(monkeypatch):
     for name, value in settings.items():
         monkeypatch.setenv(f"AWS_{name}", value)
     monkeypatch.setattr(obstore, "head", lambda client, _: {"size": client.config.get("region")})
-    with HTTPServer(("127.0.0.1", 0), GlobalEndpoint) as server:
+    with HttpServer(GlobalEndpoint) as server:
         server.asked = []
-        monkeypatch.setattr(bucket, "GLOBAL_S3", f"http://127.0.0.1:{server.server_port}")
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setattr(bucket, "GLOBAL_S3", server.url)
         yield server.asked
-        server.shutdown()
 
 
 def region_used_for(url):

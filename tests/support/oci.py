@@ -3,9 +3,8 @@
 import base64
 import hashlib
 import json
-import threading
 from datetime import UTC, datetime, timedelta
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs, urlsplit
 
 import httpx
@@ -16,6 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from fabric_jobs.local.ports import LOOPBACK
+from tests.support.http_server import HttpServer
 
 MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 INDEX = "application/vnd.oci.image.index.v1+json"
@@ -90,14 +90,14 @@ class _TokenHandler(BaseHTTPRequestHandler):
         self.wfile.write(json.dumps({"token": self.server.token(repository, actions)}).encode())
 
 
-class TokenService(ThreadingHTTPServer):
+class TokenService(HttpServer):
     """Anyone may pull `public/...`, and `login` anything. `registry_config` makes a registry trust it."""
 
     login = base64.b64encode(b"fabric:example").decode()
     refresh_token = "example"
 
     def __init__(self, folder):
-        super().__init__((LOOPBACK, 0), _TokenHandler)
+        super().__init__(_TokenHandler)
         self._key = ec.generate_private_key(ec.SECP256R1())
         name, now = x509.Name.from_rfc4514_string("CN=tokens"), datetime.now(UTC)
         self._certificate = x509.CertificateBuilder(
@@ -118,11 +118,3 @@ class TokenService(ThreadingHTTPServer):
         }
         chain = [base64.b64encode(self._certificate.public_bytes(Encoding.DER)).decode()]
         return jwt.encode(claims, self._key, "ES256", headers={"x5c": chain})
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()

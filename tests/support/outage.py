@@ -2,12 +2,12 @@
 
 import http.client
 import socket
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 
 from fabric_jobs.local.ports import LOOPBACK
+from tests.support.http_server import HttpServer
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -45,14 +45,14 @@ class _Handler(BaseHTTPRequestHandler):
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay  # noqa: N815
 
 
-class FlakyS3(ThreadingHTTPServer):
+class FlakyS3(HttpServer):
     """Set `fault` to a function of (method, path) that gives a status, "cut", "garble", or None to pass."""
 
     def __init__(self, s3):
-        super().__init__((LOOPBACK, 0), _Handler)
+        super().__init__(_Handler)
         self.upstream_port = s3.port
         self.relayed = []
-        self.environment = s3.environment | {"AWS_ENDPOINT_URL": f"http://{LOOPBACK}:{self.server_port}"}
+        self.environment = s3.environment | {"AWS_ENDPOINT_URL": self.url}
         self.heal()
 
     def heal(self):
@@ -60,14 +60,6 @@ class FlakyS3(ThreadingHTTPServer):
 
     def handle_error(self, request, client_address):
         """A client that is killed in mid-request is part of the test."""
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
 
 @pytest.fixture

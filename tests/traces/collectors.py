@@ -1,8 +1,7 @@
 """Stand-ins for an OTLP collector, built on the protocol's own generated classes."""
 
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import grpc
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc
@@ -10,6 +9,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceRequest,
     ExportTraceServiceResponse,
 )
+
+from tests.support.http_server import HttpServer
 
 
 def attributes(holder):
@@ -49,14 +50,12 @@ class HttpCollector(Collector):
             def log_message(self, *_):
                 pass
 
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Receiver)
-        threading.Thread(target=self._server.serve_forever, args=(0.01,)).start()
-        self.variables = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{self._server.server_port}"}
+        self._server = HttpServer(Receiver).__enter__()
+        self.variables = {"OTEL_EXPORTER_OTLP_ENDPOINT": self._server.url}
         return self
 
     def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
+        self._server.__exit__()
 
 
 class GrpcCollector(Collector):
