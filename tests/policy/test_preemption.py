@@ -165,3 +165,42 @@ def test_a_guarantee_is_taken_back_from_a_sibling_when_the_department_is_at_its_
     fleet.submit("owner", "vision", at="1h", gpu=2)
     fleet.run()
     assert (victims(fleet), fleet.started_ms("owner")) == (["borrower"], ms("1h"))
+
+
+MONTH_LONG = {"preemptible": True, "timeout": "30d"}
+
+
+@pytest.mark.parametrize(
+    ("holder", "policy", "starts"),
+    [
+        pytest.param({"gpu": 4}, {}, "128h", id="a run of its size"),
+        pytest.param({"gpu": 8}, {}, "30d", id="a larger run"),
+        pytest.param({"gpu": 4, "priority": "high"}, {}, "30d", id="a run of a higher class"),
+        pytest.param({"gpu": 4, "preemptible": False}, {}, "30d", id="a run that is not preemptible"),
+        pytest.param({"gpu": 4}, {"order": "by_timeout"}, "30d", id="the order of 0.1.0"),
+    ],
+)
+def test_an_overdue_job_displaces_a_peer(holder, policy, starts):
+    fleet = Scenario(node(gpus=holder["gpu"]), config={"policy": policy})
+    fleet.submit("holder", **MONTH_LONG | holder)
+    fleet.submit("patient", gpu=4, timeout="1d")
+    fleet.run()
+    assert fleet.started_ms("patient") == ms(starts)
+    assert [each.reason.rule for each in fleet.events(StopRequested)] == ["overdue"] * (starts == "128h")
+
+
+def test_overdue_jobs_do_not_displace_each_other():
+    fleet = Scenario(node(gpus=4))
+    for name in ("first", "second", "third"):
+        fleet.submit(name, gpu=4, **MONTH_LONG)
+    fleet.until("30d")
+    assert victims(fleet) == ["first"]
+
+
+def test_age_preempts_nothing_while_a_service_may_not_know_that_rule():
+    fleet = Scenario(node(gpus=4))
+    fleet.state.rules_version = 1
+    fleet.submit("holder", gpu=4, **MONTH_LONG)
+    fleet.submit("patient", gpu=4, timeout="1d")
+    fleet.run()
+    assert victims(fleet) == []

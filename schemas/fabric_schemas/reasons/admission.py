@@ -242,9 +242,10 @@ class Preempting(Reason):
         )
 
 
-PreemptionRule = Literal["reclaim", "priority", "rebalance", "repair"]
+PreemptionRule = Literal["reclaim", "priority", "rebalance", "repair", "overdue"]
 _GROUNDS = {
     "reclaim": "which is taking back its guarantee",
+    "overdue": "which has waited for so long that it goes first",
     "priority": "at a higher priority",
     "repair": "a larger gang that has lost a node",
     "rebalance": "which is below its fair share",

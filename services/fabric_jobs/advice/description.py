@@ -29,6 +29,8 @@ def _rules(policy: Policy) -> dict[str, str]:
         for name, each in sorted(policy.classes.items(), key=lambda item: -item[1].rank)
     )
     idle, order, margin = policy.idle, policy.order_in_force, policy.learnt.backfill_margin
+    displaces = " It may displace preemptible runs of its class that are no larger, and were not overdue."
+    by_age = displaces if ORDERS[order].preempts_by_age else ""
     return {
         "guarantee": "A job that fits in what its team or department is guaranteed goes first, and is never "
         "preempted for another team. Idle guarantee is lent to preemptible jobs only. No limit is passed.",
@@ -37,7 +39,7 @@ def _rules(policy: Policy) -> dict[str, str]:
         "deadline": f"A job leads its class once it has {span(policy.deadline_lead_ms)} of slack or less "
         "between its timeout and its deadline.",
         "overdue": f"A job that has waited {span(policy.starved_ms)} competes with the highest class that "
-        "waits. Age takes a team no further than its fair share.",
+        f"waits.{by_age} Age takes a team no further than its fair share.",
         ORDERS[order].name: f"{_order(policy)} Use is forgotten with a half-life of "
         f"{span(policy.half_life_ms)}.",
         "reservation": f"In each pool and class, the first {policy.reservations} blocked jobs reserve the "

@@ -43,6 +43,7 @@ class Order:
 
     name = "fifo"
     """Of the rule that admits a job by its place in its band."""
+    preempts_by_age = True
 
     def __init__(
         self, usage: Usage, lines: Collection[Line], shares: Shares, is_owed: Callable[[Ticket], object]
@@ -203,6 +204,7 @@ class ByTimeout(Order):
     """The order of release 0.1.0. Its numbers are fixed, so that a file tuned for it means what it did."""
 
     name = "fair_share"
+    preempts_by_age = False
     SHORT_MS, MOST_DOUBLINGS, HEAD_START_MS = 15 * MINUTE_MS, 12, 2 * HOUR_MS
     SETBACK_FOR_USE_MS, LEAST_USE = 3 * HOUR_MS, 0.01
     SETBACK_FOR_EXCESS_MS, FULL_EXCESS = 2 * DAY_MS, 0.1

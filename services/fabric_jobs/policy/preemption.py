@@ -16,7 +16,7 @@ from fabric_jobs.policy.entitlements import Account
 from fabric_jobs.policy.fleet import Route
 from fabric_jobs.policy.lanes import Ticket
 from fabric_jobs.policy.victims import Victim, shelters
-from fabric_jobs.state.usage import amount_of, amounts_for, load_of, waiting_since_ms
+from fabric_jobs.state.usage import Holding, amount_of, amounts_for, load_of, waiting_since_ms
 from fabric_schemas.reasons.admission import PreemptionRule
 
 
@@ -34,12 +34,19 @@ def could_preempt(context: SchedulingContext, ticket: Ticket) -> bool:
     return (
         lowest < job_class.rank
         or context.owing(ticket) is not None
-        or (lowest == job_class.rank and (_is_repair(ticket) or _is_below_share(context, ticket)))
+        or (
+            lowest == job_class.rank
+            and bool(_precedence(context, ticket) or _is_below_share(context, ticket))
+        )
     )
 
 
-def _is_repair(ticket: Ticket) -> bool:
-    return ticket.job.keep is not None and not ticket.job.keep.for_check
+def _precedence(context: SchedulingContext, ticket: Ticket) -> PreemptionRule | None:
+    """The rule by which a job may displace runs of its own class, whatever their teams have used."""
+    if (keep := ticket.job.keep) and not keep.for_check:
+        return "repair"
+    is_allowed = context.order.preempts_by_age and context.state.rules_version >= 2
+    return "overdue" if is_allowed and context.order.is_first_by_age(ticket.lane.line) else None
 
 
 def _is_below_share(context: SchedulingContext, ticket: Ticket) -> bool:
@@ -56,6 +63,7 @@ class Preemptor:
         self._context, self._ticket, self._route = context, ticket, route
         self._state, self._job, self._policy = context.state, ticket.job, context.policy
         self._owing, self._rank = context.owing(ticket), ticket.lane.line.job_class.rank
+        self._precedence = _precedence(context, ticket)
         self.ripens_ms: int | None = None
         """When time alone will next give it another run to take."""
 
@@ -92,7 +100,7 @@ class Preemptor:
         rebalances = within is None and self._may_rebalance
         given_up: dict[Account, Counter[str]] = defaultdict(Counter)
         rebalanced_milli: Counter[str] = Counter()
-        below_rank = math.inf if self._owing else self._rank + (rebalances or _is_repair(self._ticket))
+        below_rank = math.inf if self._owing else self._rank + bool(rebalances or self._precedence)
         if context.preemptible.lowest_rank >= below_rank:
             return
         for victim in context.preemptible.open_to(team, below_rank, within):
@@ -121,18 +129,20 @@ class Preemptor:
             rule = "reclaim"
         elif rank < self._rank:
             rule = "priority"
-        elif (
-            rank == self._rank
-            and _is_repair(self._ticket)
-            and load_of(victim.holding.amounts) < self._ticket.load_milli
-        ):
-            rule = "repair"
+        elif rank == self._rank and self._precedence and self._gives_way(victim.holding):
+            rule = self._precedence
         elif rank == self._rank and rebalances and self._rebalancing_pays(victim):
             rule, waited_ms = "rebalance", other.run.placed_ms - waiting_since_ms(other)
             least_run_ms = max(least_run_ms, round(policy.rebalance_earned * waited_ms))
         else:
             return None
         return rule if self._has_come(other.run.placed_ms + least_run_ms) else None
+
+    def _gives_way(self, holding: Holding) -> bool:
+        """Never so that two jobs could take turns at displacing each other."""
+        if self._precedence == "repair":
+            return load_of(holding.amounts) < self._ticket.load_milli
+        return load_of(holding.amounts) <= self._ticket.load_milli and not holding.overdue
 
     def _has_come(self, time_ms: int) -> bool:
         if time_ms > self._context.now_ms:
