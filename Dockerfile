@@ -1,5 +1,5 @@
 # One target per service, each with only its own dependencies:
-#   docker build --target admission --tag fabric/admission:0.1.0 .
+#   docker build --target admission --tag fabric/admission:0.2.0 .
 
 ARG PYTHON_IMAGE=python:3.12-slim-bookworm
 

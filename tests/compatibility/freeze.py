@@ -2,17 +2,21 @@
 
 import gzip
 import json
+import os
 import shutil
 import sysconfig
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
+from unittest import mock
 
 from tests.compatibility import contract
 from tests.compatibility.frozen import RELEASES, folder_to_freeze, pack, up_to_freeze
 from tests.support.waiting import wait_until
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+_PLAIN_SHELL = {"PATH": os.defpath, "PYTHONUSERBASE": os.devnull}
+"""`fabctl submit` puts its search paths into the log, which must say nothing of this machine."""
 
 
 def answers(up):
@@ -43,6 +47,7 @@ def live_a_little(up, examples):
     ended = [up.fabctl("status", job, "--json").json() for job in jobs]
     assert [job["phase"] for job in ended] == ["succeeded", "failed", "succeeded", "succeeded", "rejected"]
     assert [run["exit_code"] for run in ended[1]["runs"]] == [3, 3]
+    up.fabctl("submit", examples / "pipeline.yaml", "--wait")
     (examples / "blocker.yaml").write_text("{team: vision, command: sleep 600, resources: {gpu: 4}}")
     blocker, held = submit("blocker"), submit("waits-for-quota")
     up.fabctl("hold", held)
@@ -58,7 +63,8 @@ def main():
     with folder_to_freeze() as folder, tempfile.TemporaryDirectory() as scratch:
         files = shutil.copytree(EXAMPLES, folder / "examples")
         with up_to_freeze(fabctl, Path(scratch), files / "fabric.yaml") as up:
-            live_a_little(up, files)
+            with mock.patch.dict(os.environ, _PLAIN_SHELL, clear=True):
+                live_a_little(up, files)
             (release / "answers.json").write_text(json.dumps(answers(up), indent=1) + "\n")
         pack(release / "stored.tar.gz", files.glob("*.yaml"), up.state)
 

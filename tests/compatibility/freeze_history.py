@@ -12,7 +12,7 @@ import tempfile
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tests.compatibility.frozen import RELEASES, folder_to_freeze, pack, up_to_freeze
+from tests.compatibility.frozen import FREQUENT_CHECKPOINTS, RELEASES, folder_to_freeze, pack, up_to_freeze
 from tests.compatibility.history_answers import ask, questions
 from tests.compatibility.history_checks import check_that_it_all_happened
 from tests.compatibility.history_story import live_through_it
@@ -40,7 +40,7 @@ def main(fabctl):
     )
     with folder_to_freeze() as folder, tempfile.TemporaryDirectory() as scratch:
         config = shutil.copy(_FLEET, folder / "fabric.yaml")
-        env = _enforcing_driver(Path(scratch)) | {"FABRIC_ARCHIVE_AFTER": "1s"}
+        env = _enforcing_driver(Path(scratch)) | {"FABRIC_ARCHIVE_AFTER": "1s"} | FREQUENT_CHECKPOINTS
         with up_to_freeze(fabctl, Path(scratch), config, env) as up, PlainApi(up.state) as api:
             live_through_it(up, api)
             now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

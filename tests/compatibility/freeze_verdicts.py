@@ -1,8 +1,6 @@
 """Keep the logs of a few simulated storms, and which of their events took effect.
 
-It runs the release's own code and simulation, so it imports nothing else from this folder:
-
-    cd THAT/RELEASES/SOURCE && .venv/bin/python - < THIS/FILE > verdicts.jsonl.xz
+python -m tests.compatibility.freeze_verdicts > verdicts.jsonl.xz
 """
 
 import json
@@ -10,8 +8,10 @@ import lzma
 import sys
 from dataclasses import replace
 
-from fabric_jobs.runtime.follower import read_entry
+from fabric_jobs.runtime.reader import read_entry
 from fabric_jobs.state import State
+from fabric_schemas.events.control import UpgradeFinished
+from tests.faults import releases
 from tests.faults.simulation import simulate
 from tests.faults.world import World
 
@@ -21,9 +21,12 @@ STORMS_WITH_A_DEPOSED_LEADER = 4
 
 
 def log_of(seed):
+    """Without its verdicts, and empty if it goes on to the rules of the made-up next release."""
     world = World(seed)
     simulate(world)
-    return world.broker.log
+    log = [stored for stored in world.broker.log if read_entry(stored)]
+    events = (read_entry(stored).event for stored in log)
+    return [] if UpgradeFinished(rules=releases.NEXT) in events else log
 
 
 def verdicts(entries):

@@ -13,6 +13,9 @@ RELEASES = Path(__file__).parent / "releases"
 FROZEN_AT = Path("/tmp/fabric-release")
 """The log names its results by path, so the folder is made at one that says nothing of this machine."""
 
+FREQUENT_CHECKPOINTS = {"FABRIC_SNAPSHOT_EVERY": "5000"}
+"""With these the services write checkpoints of so short a log, and load them."""
+
 _DATA = ("nats/jetstream", "store", "work/checkpoints")
 """The rest of a state folder is caches and passwords."""
 _UNDER_ANOTHER_HOST_NAME = (

@@ -17,6 +17,9 @@ _PHASES_AND_ENDINGS = {
     "unfenced-slice": ("succeeded", ["completed"]),
     "bought": ("succeeded", ["completed"]),
     "lost": ("succeeded", ["lost", "completed"]),
+    "extended": ("cancelled", ["stopped"]),
+    "updated": ("succeeded", ["completed"]),
+    "resumes-a-failure": ("succeeded", ["completed"]),
     "cancelled": ("cancelled", ["stopped"]),
     "resumed": ("succeeded", ["stopped", "completed"]),
     "preempted": ("queued", ["stopped"]),
@@ -76,6 +79,8 @@ def _check_results(jobs, answers, state):
 
 def _check_the_log(jobs, answers, state):
     assert answers["config"]["config"]["pools"][0]["usd_per_hour"] == 20
+    assert [jobs[name]["spec"]["timeout_ms"] for name in ("extended", "updated")] == [1_200_000, 1_800_000]
+    assert {each.name for each in state.glob("store/state/*")} == {"gateway", "policy", "queue", "runs"}
     assert len(list(state.glob("store/archive/*.jsonl.gz"))) == 1
     events = answers[f"events?job={jobs['cancelled']['id']}"]["events"]
     assert int(events[0]["sequence"]) < SEGMENT_EVENTS < int(events[-1]["sequence"])

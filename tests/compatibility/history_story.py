@@ -34,6 +34,8 @@ def live_through_it(up, api):
     _buy_a_machine(api)
     _sweep(api)
     _lose_a_run(up, api)
+    _update_jobs(api)
+    _resume_a_failed_job(api)
     _change_the_rules(api)
     _cancel_a_run_across_the_archives_edge(up, api)
     api.until(api.submit("reads", _READS_RESULTS, after=[writer]), phase="succeeded")
@@ -107,6 +109,25 @@ def _lose_a_run(up, api):
     up.stop()
     up.start()
     api.until(job, phase="succeeded")
+
+
+def _update_jobs(api):
+    gpu = _gpus(1, "H100")
+    running = api.submit("extended", "echo started; sleep 600", timeout="10m", resources=gpu)
+    api.until_it_prints(running, "started")
+    api.call("POST", f"jobs/{running}/update", json={"timeout": "20m"})
+    waiting = api.submit("updated", "echo updated", timeout="1h", resources=gpu, labels={"study": "frozen"})
+    api.until(waiting, phase="queued", code="no_room")
+    api.call("POST", f"jobs/{waiting}/update", json={"timeout": "30m"})
+    api.call("POST", f"jobs/{running}/cancel")
+    api.until(waiting, phase="succeeded")
+
+
+def _resume_a_failed_job(api):
+    failed = api.submit("saves-and-fails", 'echo saved > "$FABRIC_CHECKPOINT_DIR/step.txt"; exit 3')
+    api.until(failed, phase="failed")
+    command = 'cp "$FABRIC_CHECKPOINT_DIR/step.txt" "$FABRIC_OUTPUT_DIR"'
+    api.until(api.submit("resumes-a-failure", command, resume=failed), phase="succeeded")
 
 
 def _change_the_rules(api):

@@ -2,19 +2,25 @@
 
 import gzip
 import json
+import os
+from typing import get_args
 
 import pytest
 
-from tests.compatibility.frozen import RELEASES, thawed
+from fabric_schemas.model import ServiceName
+from tests.compatibility.frozen import FREQUENT_CHECKPOINTS, RELEASES, thawed
 from tests.compatibility.history_answers import ask, differences, jobs_by_name
 from tests.compatibility.history_story import CLOSED_NODE
 from tests.compatibility.plain_api import PlainApi
 from tests.support.up import Up
 
+FIRST = "0.1.0"
+"""It kept no checkpoints in the store."""
+
 
 class Upgraded:
-    def __init__(self, up, api, answers_then):
-        self.up, self.api, self.answers_then = up, api, answers_then
+    def __init__(self, release, up, api, answers_then):
+        self.release, self.up, self.api, self.answers_then = release, up, api, answers_then
         self.ids = {name: job["id"] for name, job in jobs_by_name(answers_then).items()}
         # Asked at once, since the other tests move the live jobs on.
         self.answers_now = ask(api, answers_then)
@@ -30,12 +36,13 @@ class Upgraded:
 def upgraded(request, tmp_path_factory):
     release, folder = request.param, tmp_path_factory.mktemp("history")
     answers = json.loads(gzip.decompress((release / "history-answers.json.gz").read_bytes()))
+    env = os.environ | ({} if release.name == FIRST else FREQUENT_CHECKPOINTS)
     with (
         thawed(release / "history.tar.gz", folder),
-        Up(folder, folder / "state", "--config", folder / "files/fabric.yaml") as up,
+        Up(folder, folder / "state", "--config", folder / "files/fabric.yaml", env=env) as up,
         PlainApi(up.state) as api,
     ):
-        yield Upgraded(up, api, answers)
+        yield Upgraded(release.name, up, api, answers)
 
 
 WRITTEN = {
@@ -47,6 +54,12 @@ WRITTEN = {
 
 def test_every_answer_is_the_same(upgraded):
     assert list(differences(upgraded.answers_then, upgraded.answers_now)) == []
+
+
+def test_every_service_starts_from_the_releases_checkpoint(upgraded):
+    for service in get_args(ServiceName):
+        logged = (upgraded.up.state / f"logs/{service}.log").read_text()
+        assert ("checkpoint_loaded" in logged) == (upgraded.release != FIRST), service
 
 
 def test_old_results_can_be_downloaded(upgraded, tmp_path):

@@ -93,7 +93,7 @@ def test_each_service_has_its_own_switch_tag_and_replicas():
         for name in ("admission", "placement")
     }
     assert deployed == {
-        "admission": (2, "fabric/admission:0.1.0"),
+        "admission": (2, "fabric/admission:0.2.0"),
         "placement": (3, "fabric/placement:0.2.0"),
     }
 

@@ -19,7 +19,7 @@ from fabric_jobs.state.rulebooks.versions import rulebook
 from fabric_schemas import subjects
 from fabric_schemas.events import Entry
 
-# The script that freezes a release's verdicts imports `read_entry` from here, where 0.1.0 has it.
+# The test of a release's frozen verdicts imports `read_entry` from here, where 0.1.0 has it.
 __all__ = ["Follower", "read_entry"]
 
 _STARVED_AFTER_S = 0.25
