@@ -15,6 +15,7 @@ from tests.support.kube_cloud import Controller, install, name_of
 from tests.support.kube_nodes import gpu, node
 from tests.support.kube_pods import now
 from tests.support.kube_site import Site
+from tests.traces.collectors import HttpCollector, attributes
 
 pytestmark = pytest.mark.slow
 
@@ -28,7 +29,15 @@ def required(claim):
 
 
 @pytest.fixture(scope="module")
-def cloud(tmp_path_factory, cluster, s3_server, registry_server):
+def collector():
+    with HttpCollector() as collector, pytest.MonkeyPatch.context() as patch:
+        for name, value in (collector.variables | {"OTEL_BSP_SCHEDULE_DELAY": "100"}).items():
+            patch.setenv(name, value)
+        yield collector
+
+
+@pytest.fixture(scope="module")
+def cloud(tmp_path_factory, cluster, s3_server, registry_server, collector):
     config = {"pools": [{"name": "burst"}], "policy": {"grace": "1s"}}
     folder = tmp_path_factory.mktemp("cloud")
     site = Site(folder, cluster, s3_server, registry_server, config=config, teams=("default",))
@@ -68,6 +77,19 @@ def test_karpenter_falls_back_after_a_stock_out_runs_the_job_and_gives_the_machi
     assert "stock_out" in [interval.code for interval in cloud.site.client.timeline(job)]
     cloud.until_all_is_given_back(NODE_CLAIMS)
     cloud.site.admin("delete", NODES, joined)
+
+
+def test_the_request_for_a_machine_is_in_its_jobs_trace(cloud, collector):
+    def requests():
+        spans = (span for service, span in collector.of(job) if service == "fabric-provisioner")
+        return [attributes(span)["url.path"] for span in spans if span.name == "kubernetes POST"]
+
+    cloud.configure("karpenter", types="g.medium")
+    job = cloud.system.submit(JOB)
+    cloud.until(requests, "the span")
+    assert requests() == ["/apis/karpenter.sh/v1/nodeclaims"]
+    cloud.site.client.cancel(job)
+    cloud.until_all_is_given_back(NODE_CLAIMS)
 
 
 def test_nvidias_daemons_reach_a_machine_from_karpenter_and_other_pods_do_not(cloud):
