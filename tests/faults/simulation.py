@@ -16,12 +16,15 @@ from fabric_jobs.state import State
 from fabric_schemas.events.control import UpgradeFinished
 from fabric_schemas.events.jobs import Submitted
 from tests.faults import faults, releases, story
+from tests.faults.invariants import require
 from tests.faults.world import World
 
 JOBS = 14
 FAULTS = 12
 STORM_S = 20
 PATIENCE_S = 900
+AFTERMATH_S = 10
+"""For what is still on its way when all seems to be at rest."""
 
 
 def simulate(world):
@@ -51,8 +54,10 @@ def simulate(world):
         scheduler.run_until(STORM_S + faults.LONGEST_S + 2)
         faults.tidy_up(world)
         scheduler.run_until(PATIENCE_S, lambda: _is_at_rest(world))
+        scheduler.run_until(scheduler.now_s + AFTERMATH_S)
         states = {instance.process.name: instance.state for instance in world.instances}
         checker.at_rest(world.users.acknowledged, states)
+        require(scheduler.now_s < PATIENCE_S, "every service catches up with the log")
     return checker.seen
 
 
@@ -77,7 +82,7 @@ def _possible_jobs(world):
 def _is_at_rest(world):
     state = world.checker.state
     is_busy = state.jobs or state.health.spares or state.machines.live or world.users.unanswered
-    return not is_busy and all(instance.state.sequence == state.sequence for instance in world.instances)
+    return not is_busy and all(each.state.sequence == len(world.broker.log) for each in world.instances)
 
 
 def attempt(seed):
