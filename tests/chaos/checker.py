@@ -80,7 +80,8 @@ def _runs(order, processes, lost, outcomes):
     # Nothing here is preempted, and no node is lost.
     runs = {process.run for process in processes}
     # A job fails by its run's number, so a run that a full disk kept from starting is one failure fewer.
-    due = 1 + len(set(range(1, 1 + order.failures)) - (lost - runs))
+    # One that always fails spends its retries all the same.
+    due = 1 + len(set(range(1, 1 + order.failures)) - (set() if order.status else lost - runs))
     if len(runs) > due:
         yield f"ran more than once, beyond its {order.failures} retries: {sorted(starts)}"
     elif outcomes and "cancelled" not in outcomes and len(runs) < due:

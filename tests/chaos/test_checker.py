@@ -25,8 +25,8 @@ EVENTS = [event(kind, job, outcome="succeeded") for job in "ab" for kind in ("su
 RESULTS = published("a", b"a 1") | published("b", b"b 1")
 
 
-def check(witness=WITNESS, events=EVENTS, results=RESULTS, limit=2, failures=0):
-    orders = {job: Order(job, "red", gpus=1, failures=failures * (job == "b")) for job in "ab"}
+def check(witness=WITNESS, events=EVENTS, results=RESULTS, limit=2, **second):
+    orders = {"a": Order("a", "red", gpus=1), "b": Order("b", "red", gpus=1, **second)}
     processes = checker.read_witness(witness)
     return list(checker.violations(orders, events, processes, lambda *key: results.get(key), {"red": limit}))
 
@@ -49,6 +49,14 @@ def test_a_failing_run_may_be_missing_only_if_the_log_says_that_it_was_lost():
     assert check(**second, failures=1, events=[*EVENTS, lost]) == []
     second["witness"] += "start b 3 0 n1 1 50\n"
     assert "ran more than once" in check(**second, failures=1, events=[*EVENTS, lost])[0]
+
+
+def test_a_job_that_always_fails_spends_its_retry_though_its_first_run_was_lost():
+    lost = {"type": "fabric.run.exited.v1", "subject": "b", "data": {"run": 1, "ending": "lost"}}
+    order = {"failures": 1, "status": 3, "events": [*EVENTS[:3], lost, event("ended", "b", outcome="failed")]}
+    once = WITNESS.replace("b 1", "b 2")
+    assert check(once + "start b 3 0 n1 1 50\n", **order) == []
+    assert check(once, **order) == ["b (b) ran 1 times, not 2"]
 
 
 def test_answers_about_the_past_may_differ_only_in_a_field_that_one_lacks():
