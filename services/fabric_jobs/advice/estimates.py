@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Iterable
 from functools import cached_property
 from itertools import takewhile
+from operator import itemgetter
 
 from fabric_jobs.advice.calibration import Calibration
 from fabric_jobs.advice.queue_model import Demand, Prospect, Releases, Setting, features_of
@@ -80,9 +81,8 @@ class Forecast:
 
     @cached_property
     def _heads(self) -> list[tuple[Key, Lane]]:
-        return sorted(
-            (self._context.order.key(lane.tickets[0]), lane) for lane in self._context.queue.lanes()
-        )
+        key_of, lanes = self._context.order.key, self._context.queue.lanes()
+        return sorted(((key_of(lane.tickets[0]), lane) for lane in lanes), key=itemgetter(0))
 
     def _lanes_ahead(self, ticket: Ticket) -> dict[Lane, int]:
         """By lane, how many jobs the order takes first among those that could take its room or its quota."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -54,7 +55,7 @@ class Releases:
             if not each.is_endless
         ]
         self.has_endless = len(rows) < len(held)
-        self._amounts, self._expected_ms, timeout_ms, left_ms = np.array(rows, float).reshape(-1, 4).T
+        self._amounts, self._expected_ms, timeout_ms, left_ms = _columns(rows)
         self._lasted_ms = timeout_ms - left_ms
         likely_ms = np.minimum(left_ms, np.maximum(self._expected_ms, self._lasted_ms)).clip(0)
         # Half have ended by their likely end, a few last very much longer, and all end by their timeouts.
@@ -66,7 +67,7 @@ class Releases:
     def prospect(self, job: Demand, lacking: float, ahead: list[Demand]) -> Prospect:
         """`lacking` is what must be released for the job alone."""
         gathering_ms = _first(self._released >= min(_MOST_OF_IT * lacking, _NEARLY_ALL * self._released[-1]))
-        amounts, expected_ms, jobs, waited_ms = np.array(ahead, float).reshape(-1, 4).T
+        amounts, expected_ms, jobs, waited_ms = _columns(ahead)
         taken = np.minimum(expected_ms, _TIMES_MS[:, None] / 2) * amounts
         no_larger = amounts <= job.amount
         like_it = (self._amounts >= job.amount) & (self._expected_ms * _ALIKE >= job.expected_ms)
@@ -104,6 +105,11 @@ def features_of(prospect: Prospect, setting: Setting) -> tuple[float, ...]:
     counts = 1 + prospect.passing_jobs, max(1, setting.gpus), 1 + setting.free_gpus
     logs = map(math.log, (*(max(0, each) + MINUTE_MS for each in times_ms), *counts))
     return *(round(each, 2) for each in logs), 2.0 * setting.would_fit
+
+
+def _columns(rows: Iterable[tuple[float, float, float, float]]) -> NDArray[np.float64]:
+    """Several times as quick as `np.array`, which examines each row."""
+    return np.fromiter(chain.from_iterable(rows), float).reshape(-1, 4).T
 
 
 def _first(is_enough: NDArray[np.bool_]) -> float:

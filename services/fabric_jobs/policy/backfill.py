@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Set
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, groupby, islice
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -199,9 +199,9 @@ def _as_they_free(
     """
     nodes, rooms = state.ledger.nodes, state.ledger.holdings
     lacking: dict[str, int] = {}
-    ending = ((job, each) for job, each in state.usage.holdings.items() if not each.is_endless)
-    for end_ms, together in groupby(sorted((end_ms_of(each), job) for job, each in ending), itemgetter(0)):
-        ended.update(jobs := [job for _, job in together])
+    ending = sorted((each for each in state.usage.holdings.values() if not each.is_endless), key=end_ms_of)
+    for end_ms, together in groupby(ending, end_ms_of):
+        ended.update(jobs := sorted(each.job for each in together))
         for slot in chain.from_iterable(rooms[job][1] for job in jobs):
             name = slot.node
             if name not in lacking:

@@ -195,9 +195,10 @@ class Entitlements:
 
     def owing(self, team: str, amounts: Amounts) -> Account | None:
         """The account that would still be within its guarantee with this, counting all that it holds."""
-        return next(
-            (each for each in self.accounts(team) if each.covers(amounts, each.held.__getitem__)), None
-        )
+        for account in self.accounts(team):
+            if account.covers(amounts, account.held.__getitem__):
+                return account
+        return None
 
     def promised_to_others(self, team: str | None, resource: str) -> int:
         """With no team, to anybody."""

@@ -53,6 +53,7 @@ class Order:
         self._keys: dict[str, dict[Ticket, Key]] = defaultdict(dict)
         """By team."""
         self._expected_ms: dict[Lane, float] = {}
+        self._handicaps_ms: dict[Lane, float] = {}
         self._setbacks_ms: dict[str, float] = {}
 
     @staticmethod
@@ -192,12 +193,15 @@ class Learnt(Order):
         return settings.setback_ms * min(1, (ratio - 1) / settings.tolerance) if ratio > 1 else 0
 
     def _handicap_ms(self, lane: Lane) -> float:
-        settings = self._policy.learnt
-        return (
-            settings.handicap_ms * doublings(min(self.expected_ms(lane), settings.long_ms), settings.short_ms)
-            - settings.head_start_ms * doublings(lane.gpu_milli, WHOLE_GPU)
-            - settings.gang_head_start_ms * lane.is_gang
-        )
+        if lane not in self._handicaps_ms:
+            settings = self._policy.learnt
+            expected_ms = min(self.expected_ms(lane), settings.long_ms)
+            self._handicaps_ms[lane] = (
+                settings.handicap_ms * doublings(expected_ms, settings.short_ms)
+                - settings.head_start_ms * doublings(lane.gpu_milli, WHOLE_GPU)
+                - settings.gang_head_start_ms * lane.is_gang
+            )
+        return self._handicaps_ms[lane]
 
 
 class ByTimeout(Order):
