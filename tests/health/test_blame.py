@@ -13,7 +13,7 @@ from fabric_schemas.events.jobs import Accepted, Submitted
 from fabric_schemas.events.nodes import NodeReported
 from fabric_schemas.events.runs import Exited
 from fabric_schemas.reasons.executor import NonZeroExit, Stuck
-from fabric_schemas.units import MINUTE_MS
+from fabric_schemas.units import DAY_MS, MINUTE_MS
 from tests.support.builders import spec
 
 CHECKED = {"check": {"command": "diagnose"}}
@@ -124,6 +124,19 @@ def test_evidence_takes_no_more_than_its_part_of_a_pool(fleet):
         fleet.submit(f"j{number}", team, gpu=1, runtime="10m", retries=5)
     fleet.until("2h")
     assert len(fleet.state.ledger.access) == 2
+
+
+@pytest.mark.parametrize(("pools_part_is_taken", "team"), [(False, None), (True, "vision")])
+def test_one_teams_quarantine_grows_to_all_only_within_the_pools_part(fleet, pools_part_is_taken, team):
+    fleet = fleet(health={"probation": "1d"})
+    fleet.silence("n0")
+    three_jobs(fleet, ["vision"])
+    fleet.until("5m")
+    if pools_part_is_taken:
+        fleet.tell(NodeQuarantined(name="n2", cause="failures", until_ms=DAY_MS))
+    three_jobs(fleet, ["speech", "robots"], prefix="k")
+    fleet.until("10m")
+    assert fleet.quarantine("n0").team == team
 
 
 def test_one_bad_card_is_found_though_the_others_work(fleet):

@@ -153,13 +153,13 @@ class _Review:
             yield from self._check(quarantine)
         elif not (is_checking or evidence.is_suspicious) or self._has_come(quarantine.until_ms):
             yield NodeCleared(name=self._node.name, cause="acquittal")
-        elif quarantine.team not in (None, self._accuser) and not is_checking:
+        elif quarantine.team not in (None, self._accuser) and not is_checking and self._is_within_cap():
             yield self._quarantined("suspicion", self._accuser)
         elif is_checking or evidence.may_check:
             yield from self._check(quarantine)
 
     def _in_quarantine(self, quarantine: NodeQuarantined) -> Iterator[Event]:
-        if quarantine.team and self._accuser is None and self._evidence.failures:
+        if quarantine.team and self._accuser is None and self._evidence.failures and self._is_within_cap():
             yield self._quarantined("failures")
         elif not self._has_come(quarantine.until_ms) or self._node.node.problems:
             return
