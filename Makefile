@@ -4,7 +4,8 @@
 NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
 PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11; do $$p $(NEW_ENOUGH) 2>/dev/null && break; done; echo $$p)
 BIN := .venv/bin
-PYTEST_ARGS ?= --numprocesses 2 --dist loadscope
+# In their own order, the modules of a package share its system instead of starting it again.
+PYTEST_ARGS ?= --numprocesses 2 --dist loadscope --no-loadscope-reorder
 # PyTorch's rendezvous listens on every address, so it is given a network that has only one, and no container.
 ONLY_LOOPBACK ?= FABRIC_TEST_CONTAINERS=never PATH="$(CURDIR)/.tools/bin:$$PATH" unshare --map-root-user --net sh -c 'busybox ip link set lo up && exec "$$@"' sh
 
