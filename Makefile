@@ -76,7 +76,7 @@ kubelet: .venv/installed-dev  ## Run jobs on a real kubelet in QEMU (Debian, x86
 	@$(BIN)/python -m tests.kubelet.disk
 	$(BIN)/pytest tests/kubelet --verbose --timeout 1200 $(ARGS)
 
-bench: tools bytecode  ## Measure speed and memory, in about 50 minutes. BENCH_ARGS='--scale 0.05' tries it small
+bench: tools bytecode  ## Measure speed and memory, in about an hour. BENCH_ARGS='--scale 0.05' tries it small
 	$(BIN)/python -m benchmarks $(BENCH_ARGS)
 
 clean:  ## Remove what the other targets installed
