@@ -10,7 +10,7 @@ from fabric_jobs.state.projections import POLICY
 from fabric_schemas.claim import NODE_LABEL, Topology
 from fabric_schemas.events.health import NodeCleared, NodeQuarantined
 from fabric_schemas.events.jobs import Accepted, Submitted
-from fabric_schemas.events.nodes import NodeReported
+from fabric_schemas.events.nodes import NodeRemoved, NodeReported
 from fabric_schemas.events.runs import Exited
 from fabric_schemas.reasons.executor import NonZeroExit, Stuck
 from fabric_schemas.units import DAY_MS, MINUTE_MS
@@ -184,6 +184,16 @@ def test_a_node_that_was_down_is_checked_before_it_takes_work(fleet):
     assert "1 is quarantined" in fleet.why(job).message
     fleet.run()
     assert fleet.started_ms("job") == MINUTE_MS
+
+
+def test_a_check_that_still_waits_ends_when_its_node_is_removed(fleet):
+    fleet = fleet(nodes=1, health=CHECKED)
+    fleet.submit("holder", "vision", gpu=8)
+    fleet.tell(NodeQuarantined(name="n0", cause="down"))
+    [check] = (job for name, job in fleet.jobs.items() if name != "holder")
+    assert check.phase == "queued"
+    fleet.tell(NodeRemoved(name="n0"))
+    assert (check.outcome, check.outcome_reason.code) == ("failed", "node_lost")
 
 
 def test_a_node_condition_counts_until_it_is_mended(fleet):

@@ -10,13 +10,14 @@ from fabric_jobs.capacity.tally import fits_when_idle
 from fabric_jobs.policy.context import Indexes, SchedulingContext
 from fabric_jobs.policy.cycle import AdmissionCycle
 from fabric_jobs.policy.entitlements import period_of
-from fabric_jobs.policy.queue import REFILING_EVENTS, WAITING, gives_up_ms
+from fabric_jobs.policy.queue import REFILING_EVENTS, SYSTEM, WAITING, gives_up_ms
 from fabric_jobs.policy.search_cache import SearchCache
 from fabric_jobs.state import State
 from fabric_jobs.state.access import next_reopening_ms
 from fabric_jobs.state.timers import Timers
 from fabric_schemas.events import Entry, JobEvent, jobs, runs
 from fabric_schemas.events.control import ConfigApplied
+from fabric_schemas.events.nodes import NodeRemoved
 from fabric_schemas.events.policy import Unreserved
 from fabric_schemas.events.teams import UnadmittedUse
 from fabric_schemas.events.updates import Extended
@@ -50,6 +51,9 @@ class AdmissionRules:
         moved = self.indexes.queue.observe(entry)
         if isinstance(event, ConfigApplied):
             moved, self._cycle_is_due = list(state.jobs.values()), True
+        elif kind is NodeRemoved:
+            own = (lane for lane in self.indexes.queue.lanes() if lane.line.job_class is SYSTEM)
+            moved = [ticket.job for lane in own for ticket in lane.tickets]
         elif kind is UnadmittedUse:
             self._cycle_is_due = True
         elif isinstance(event, JobEvent):

@@ -8,7 +8,9 @@ from fabric_jobs.advice.explanation import Explainer
 from fabric_jobs.policy.context import SchedulingContext
 from fabric_jobs.policy.lanes import Ticket
 from fabric_jobs.policy.queue import gives_up_ms
+from fabric_jobs.state.health import CHECK_PREFIX
 from fabric_jobs.state.precedence import never_starts
+from fabric_schemas.claim import NODE_LABEL
 from fabric_schemas.events import JobEvent
 from fabric_schemas.events.jobs import Abandoned, Noted, Waiting
 from fabric_schemas.reasons import Reason
@@ -18,6 +20,7 @@ from fabric_schemas.reasons.admission import (
     Preempting,
     WaitedTooLong,
 )
+from fabric_schemas.reasons.executor import NodeLost
 from fabric_schemas.reasons.lifecycle import Requeued
 from fabric_schemas.reasons.placement import NodesUnavailable, NoRoom
 from fabric_schemas.reasons.provisioner import PoolAtMaximum
@@ -56,7 +59,7 @@ class WaitReasons:
         context = self._context
         if job.stage not in (Stage.QUEUED, Stage.NEEDS_MACHINES):
             return
-        if end := never_starts(context.state, job) or self._waited_too_long(job):
+        if end := never_starts(context.state, job) or self._lost_its_node(job) or self._waited_too_long(job):
             yield Abandoned(
                 job=job.id, reason=end, outcome="cancelled" if type(end) is NotNeeded else "failed"
             )
@@ -72,6 +75,11 @@ class WaitReasons:
             return others
         ticket = self._context.queue.tickets.get(job.id)
         return self._explainer.obstacle(ticket) if ticket else None
+
+    def _lost_its_node(self, job: Job) -> NodeLost | None:
+        """A health check is of no use on other hardware that takes the node's name."""
+        node = dict(job.spec.claim.node_labels).get(NODE_LABEL) if job.id.startswith(CHECK_PREFIX) else None
+        return NodeLost(node=node) if node and node not in self._context.state.ledger.nodes else None
 
     def _waited_too_long(self, job: Job) -> Reason | None:
         limit_ms = gives_up_ms(job)
