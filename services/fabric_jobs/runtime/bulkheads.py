@@ -40,6 +40,8 @@ class Bulkheads:
         held = await self._acquire(team, host)
         work = asyncio.get_running_loop().run_in_executor(self._threads, copy_context().run, call)
         work.add_done_callback(lambda _: held.close())
+        # Or asyncio would log the error of a call that nobody waits for any more.
+        work.add_done_callback(lambda done: done.cancelled() or done.exception())
         return await asyncio.shield(work)
 
     def close(self) -> None:
