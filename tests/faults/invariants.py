@@ -17,6 +17,7 @@ from fabric_schemas.events.control import LeaseAcquired
 from fabric_schemas.events.health import KeepEnded, NodeCleared, NodeQuarantined, RunBlamed
 from fabric_schemas.events.jobs import Admitted, Ended, Submitted
 from fabric_schemas.events.machines import MachineRequested
+from fabric_schemas.events.nodes import NodeRemoved
 from fabric_schemas.events.runs import Exited, Placed, StopRequested
 from fabric_schemas.manifest import Manifest
 from fabric_schemas.records import Stage
@@ -76,6 +77,8 @@ class Checker:
             self._check_quarantine(event)
         elif isinstance(event, NodeCleared):
             self._quarantines.pop(event.name)
+        elif isinstance(event, NodeRemoved):
+            self._quarantines.pop(event.name, None)
         if isinstance(event, JobEvent):
             self._check_keeps(self.jobs[event.job], entry, fact)
             self._check_retries(self.jobs[event.job], event)

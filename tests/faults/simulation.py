@@ -55,6 +55,7 @@ def simulate(world):
         faults.tidy_up(world)
         scheduler.run_until(PATIENCE_S, lambda: _is_at_rest(world))
         scheduler.run_until(scheduler.now_s + AFTERMATH_S)
+        scheduler.run_until(PATIENCE_S, lambda: _is_at_rest(world))  # a probe may have come due
         states = {instance.process.name: instance.state for instance in world.instances}
         checker.at_rest(world.users.acknowledged, states)
         require(scheduler.now_s < PATIENCE_S, "every service catches up with the log")

@@ -20,7 +20,7 @@ from tests.faults import faults
 from tests.faults.simulation import attempt, simulate
 from tests.faults.world import World
 
-FOUND_BUGS = [1430, 3449, 5554]
+FOUND_BUGS = [1430, 2457, 3239, 3449, 4301, 5554]
 
 
 @pytest.mark.parametrize("seed", [*range(40), *FOUND_BUGS])
