@@ -21,12 +21,11 @@ STORMS_WITH_A_DEPOSED_LEADER = 4
 
 
 def log_of(seed):
-    """Without its verdicts, and empty if it goes on to the rules of the made-up next release."""
+    """Each event as stored and as read. Empty if it goes on to the rules of the made-up next release."""
     world = World(seed)
     simulate(world)
-    log = [stored for stored in world.broker.log if read_entry(stored)]
-    events = (read_entry(stored).event for stored in log)
-    return [] if UpgradeFinished(rules=releases.NEXT) in events else log
+    log = [(stored, entry) for stored in world.broker.log if (entry := read_entry(stored))]
+    return [] if any(entry.event == UpgradeFinished(rules=releases.NEXT) for _, entry in log) else log
 
 
 def verdicts(entries):
@@ -38,12 +37,12 @@ def lines():
     deposed = 0
     for seed in range(2000):
         log = log_of(seed)
-        entries = [read_entry(stored) for stored in log]
+        entries = [entry for _, entry in log]
         given = verdicts(entries)
         epochs_matter = given != verdicts(replace(entry, epoch=sys.maxsize) for entry in entries)
         deposed += epochs_matter
         if seed < ORDINARY_STORMS or epochs_matter:
-            for stored, took_effect in zip(log, given, strict=True):
+            for (stored, _), took_effect in zip(log, given, strict=True):
                 yield json.dumps(
                     [seed, stored.sequence, stored.subject, stored.payload.decode(), took_effect]
                 )

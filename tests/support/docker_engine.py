@@ -6,15 +6,15 @@ import re
 import socket
 import struct
 import subprocess
-import threading
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingUnixStreamServer
 from urllib.parse import parse_qs, urlsplit
 
+from tests.support.http_server import ServingInThread
 from tests.support.processes import program
 
 
-class Engine(ThreadingUnixStreamServer):
+class Engine(ServingInThread, ThreadingUnixStreamServer):
     daemon_threads = True
 
     def __init__(self, folder, **info):
@@ -26,13 +26,8 @@ class Engine(ThreadingUnixStreamServer):
         self.info = {"Name": socket.gethostname(), "SecurityOptions": ["name=seccomp,profile=builtin"]} | info
         self.created, self.processes = [], {}
 
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-        return self
-
     def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
+        super().__exit__()
         os.close(self._held)
         for name in list(self.processes):
             self._remove(name)
