@@ -132,15 +132,14 @@ class _Review:
     def _blame(self) -> NodeQuarantined | None:
         if not self._settings.quarantine:
             return None
-        if (problems := self._node.node.problems) and self._is_within_cap():
-            return self._quarantined("condition", detail="; ".join(problems))
-        if self._evidence.is_proven and self._is_within_cap():
-            return self._quarantined("failures", self._accuser)
-        return None
+        if problems := self._node.node.problems:
+            return self._on_evidence("condition", detail="; ".join(problems))
+        return self._on_evidence("failures", self._accuser) if self._evidence.is_proven else None
 
     def _precaution(self) -> NodeQuarantined | None:
-        if self._settings.quarantine and self._evidence.is_suspicious and self._is_within_cap():
-            return self._quarantined("suspicion", self._accuser)
+        is_suspect = self._settings.quarantine and self._evidence.is_suspicious
+        if is_suspect and (suspicion := self._on_evidence("suspicion", self._accuser)):
+            return suspicion
         if self._settings.check and self._record.went_down:
             return NodeQuarantined(name=self._node.name, cause="down")
         if health_checks.is_due_for_a_gang(self._state, self._node.name):
@@ -149,18 +148,20 @@ class _Review:
 
     def _under_suspicion(self, quarantine: NodeQuarantined) -> Iterator[Event]:
         evidence, is_checking = self._evidence, self._record.check is not None
+        has_spread = quarantine.team not in (None, self._accuser) and not is_checking
         if is_checking and health_checks.result(self._state, self._record) is not None:
             yield from self._check(quarantine)
         elif not (is_checking or evidence.is_suspicious) or self._has_come(quarantine.until_ms):
             yield NodeCleared(name=self._node.name, cause="acquittal")
-        elif quarantine.team not in (None, self._accuser) and not is_checking and self._is_within_cap():
-            yield self._quarantined("suspicion", self._accuser)
+        elif has_spread and (wider := self._on_evidence("suspicion", self._accuser)):
+            yield wider
         elif is_checking or evidence.may_check:
             yield from self._check(quarantine)
 
     def _in_quarantine(self, quarantine: NodeQuarantined) -> Iterator[Event]:
-        if quarantine.team and self._accuser is None and self._evidence.failures and self._is_within_cap():
-            yield self._quarantined("failures")
+        has_spread = quarantine.team and self._accuser is None and self._evidence.failures
+        if has_spread and (wider := self._on_evidence("failures")):
+            yield wider
         elif not self._has_come(quarantine.until_ms) or self._node.node.problems:
             return
         elif self._settings.check:
@@ -194,6 +195,12 @@ class _Review:
                 and not job.runs[failure.run - 1].is_excused
             ):
                 yield RunBlamed(job=job.id, run=failure.run, node=self._node.name)
+
+    def _on_evidence(
+        self, cause: QuarantineCause, team: str | None = None, detail: str = ""
+    ) -> NodeQuarantined | None:
+        """None while its pool has as many of these as it may."""
+        return self._quarantined(cause, team, detail) if self._is_within_cap() else None
 
     def _quarantined(
         self, cause: QuarantineCause, team: str | None = None, detail: str = ""
