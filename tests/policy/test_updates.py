@@ -158,7 +158,7 @@ def test_any_updates_and_extensions_leave_the_books_right(seed):
             assert fleet.tell(update_of(job, **asked()))
         elif job:
             extend(fleet, job, 3 * job.spec.timeout_ms)
-        kept, rebuilt = fleet.rules_of("admission").indexes.queue, Queue(fleet.state)
+        kept, rebuilt = fleet.rules_of("admission").indexes.queue.backlog, Queue(fleet.state).backlog
         assert (+kept.load_milli, +kept.class_load_milli) == (+rebuilt.load_milli, +rebuilt.class_load_milli)
     assert fleet.events(Updated)
     assert fleet.events(Extended)

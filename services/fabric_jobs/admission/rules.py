@@ -158,9 +158,8 @@ class AdmissionRules:
             available = any(fits_when_idle(state.ledger, spec, route.pools) for route in routes)
             if available == isinstance(last.job.reason, NodesUnavailable) or (lane.is_mixed and other_shapes):
                 self._to_tell.update(dict.fromkeys(ticket.job.id for ticket in lane.tickets))
-        budgets = (
-            team.budget for name, team in state.config.teams.items() if team.budget and queue.load_milli[name]
-        )
+        teams, waiting_milli = state.config.teams.items(), queue.backlog.load_milli
+        budgets = (team.budget for name, team in teams if team.budget and waiting_milli[name])
         renewals = [period_of(budget, context.now_ms)[1] for budget in budgets]
         self._renewal_ms = min(
             filter(None, (*renewals, next_reopening_ms(state, context.now_ms))), default=None

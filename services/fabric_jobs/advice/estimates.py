@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from functools import cached_property
 from itertools import takewhile
 from operator import itemgetter
@@ -32,7 +32,7 @@ class Forecast:
 
     def __init__(self, context: SchedulingContext) -> None:
         self._context, self._state, self._now_ms = context, context.state, context.now_ms
-        self._pools: dict[Lane, frozenset[str]] = {}
+        self._pools: dict[Hashable, frozenset[str]] = {}
         self._ahead: dict[Ticket, dict[Lane, int]] = {}
         self._short_of_quota: dict[Lane, bool] = {}
         self._releases: dict[tuple[object, str], Releases] = {}
@@ -100,11 +100,12 @@ class Forecast:
         return self._ahead[ticket]
 
     def _pools_of(self, ticket: Ticket) -> frozenset[str]:
-        if ticket.lane not in self._pools:
-            context, spec = self._context, (ticket.lane.tickets or [ticket])[0].job.spec
-            suitable = (context.fleet.suitable_pools(spec, route) for route in context.routes(ticket))
-            self._pools[ticket.lane] = frozenset[str]().union(*suitable)
-        return self._pools[ticket.lane]
+        """Those that suit the head of its lane."""
+        context, head = self._context, (ticket.lane.tickets or [ticket])[0]
+        if (like := (head.lane.shape, head.size, routes := context.routes(ticket))) not in self._pools:
+            suitable = (context.fleet.suitable_pools(head.job.spec, route) for route in routes)
+            self._pools[like] = frozenset[str]().union(*suitable)
+        return self._pools[like]
 
     def _prospect_of_room(self, ticket: Ticket, ahead: dict[Lane, int]) -> Prospect | None:
         pools, resource = self._pools_of(ticket), GPU if ticket.amounts[GPU] else CPU

@@ -69,11 +69,8 @@ class Calendar:
         if as_of_ms - waiting_since_ms(state.jobs[job]) >= state.config.policy.learnt.guess_for_ms:
             return as_of_ms
         if job not in self._likely_ms:
-            awaited = (
-                each
-                for each in _holdings_on(state, reservation.slots)
-                if each.ends_ms <= reservation.start_ms
-            )
+            held = _holdings_on(state, reservation.slots)
+            awaited = (each for each in held if each.ends_ms <= reservation.start_ms)
             self._likely_ms[job] = max((each.likely_end_ms(as_of_ms) for each in awaited), default=as_of_ms)
         return self._likely_ms[job]
 
@@ -176,12 +173,10 @@ def first_opening(
     ended: set[str] = set()
     for end_ms, node in _as_they_free(state, planned_end_ms, fits, barred, ended):
         if slots := room_with(node_without(state, node, ended), end_ms):
-            last = max(
-                (each for each in _holdings_on(state, slots) if each.job in ended), key=_END, default=None
-            )
-            return (
-                Opening(slots, max(now_ms, last.ends_ms), last.job) if last else Opening(slots, end_ms, None)
-            )
+            awaited = (each for each in _holdings_on(state, slots) if each.job in ended)
+            if last := max(awaited, key=_END, default=None):
+                return Opening(slots, max(now_ms, last.ends_ms), last.job)
+            return Opening(slots, end_ms, None)
     return None
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 from fabric_jobs.capacity.search import find_room
-from fabric_jobs.policy.backfill import Calendar
+from fabric_jobs.policy.backfill import Calendar, Relief
 from fabric_jobs.policy.entitlements import Account, Entitlements, Scope
 from fabric_jobs.policy.fleet import Fleet, Route
 from fabric_jobs.policy.lanes import Size, Ticket
@@ -16,10 +16,10 @@ from fabric_jobs.policy.undo_log import UndoLog
 from fabric_jobs.policy.victims import PreemptibleRuns
 from fabric_jobs.state import State
 from fabric_jobs.state.access import asking_as
-from fabric_jobs.state.usage import Amounts, Holding, amount_of, amounts_for, load_of
+from fabric_jobs.state.usage import Amounts, Holding, amount_of, amounts_for, load_of, on_model
 from fabric_schemas.claim import Slot, model_matches
 from fabric_schemas.events.jobs import Admitted
-from fabric_schemas.reasons.admission import GPU, gpus_of, model_of
+from fabric_schemas.reasons.admission import GPU
 from fabric_schemas.records import Job
 
 
@@ -57,13 +57,13 @@ class SchedulingContext:
         self.state, self.queue, self.now_ms = state, queue, _ = indexes.state, indexes.queue, now_ms
         self.fleet, self.entitlements, self.policy = indexes.fleet, indexes.entitlements, state.config.policy
         self.first_short = indexes.first_short
-        self.shares = Shares(self.entitlements, queue, load_of(self.fleet.capacity), now_ms, joining)
+        self.shares = Shares(self.entitlements, queue.backlog, load_of(self.fleet.capacity), now_ms, joining)
         self.order = ORDERS[self.policy.order_in_force](state.usage, queue.lines, self.shares, self.owing)
         self.undo_log = UndoLog(state)
         self.calendar = Calendar(state, indexes.surveyed_ms)
         """The reservations that the job in question must respect."""
         self.clearings = {job: each for job, each in state.reservations.by_job.items() if each.victims}
-        self.memo: dict[Hashable, object] = {}
+        self.reliefs: dict[tuple[Ticket, int], Relief | None] = {}
         self._widest = -1, 0
         self._roomless: dict[Hashable, list[Size]] = {}
 
@@ -129,9 +129,8 @@ class SchedulingContext:
         if not self.entitlements.by_model or not amounts[GPU]:
             return {"": amounts}
         wanted = ticket.job.spec.claim.gpu_models
-        plain = {resource: amount for resource, amount in amounts.items() if not model_of(resource)}
         return {
-            product: plain | {gpus_of(product): amounts[GPU]}
+            product: on_model(amounts, product, amounts[GPU])
             for product in self.fleet.nodes_by_product
             if not wanted or any(model_matches(model, product) for model in wanted)
         } or {"": amounts}

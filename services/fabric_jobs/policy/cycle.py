@@ -173,13 +173,7 @@ class AdmissionCycle:
             self._reserved[job.id] = clearing
             return True
         self._give_up_clearing(job.id)
-        routes, ledger = context.routes(ticket), self._state.ledger
-        if not routes or not ledger.are_free(job.id, job.spec.claim, clearing.slots):
-            return False
-        # Meanwhile a node may have been quarantined, or kept for a victim that failed before it was stopped.
-        if any(ledger.nodes[slot.node].refusal(job.spec, job.id, self._now_ms) for slot in clearing.slots):
-            return False
-        room = gates.assess_in(context, ticket, Room(clearing.slots, routes[0])).room
+        room = gates.cleared_room(context, ticket, clearing.slots)
         return room is not None and self._admit(ticket, room)
 
     def _still_stopping(self, clearing: Reserved) -> tuple[str, ...]:

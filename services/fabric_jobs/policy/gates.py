@@ -1,6 +1,6 @@
 """May a job start now? One list of checks gives both the decision and its explanation."""
 
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from fabric_jobs.capacity.tally import fits_when_idle
 from fabric_jobs.policy.backfill import Relief, first_relief
@@ -10,6 +10,7 @@ from fabric_jobs.policy.fleet import Route
 from fabric_jobs.policy.lanes import Ticket
 from fabric_jobs.policy.permissions import closed_pools
 from fabric_jobs.state.usage import Amounts, amount_of, amounts_for
+from fabric_schemas.claim import Slot
 from fabric_schemas.failures import failed_on
 from fabric_schemas.reasons import Reason
 from fabric_schemas.reasons.admission import PoolsClosed, QuotaKept, TeamRemoved
@@ -78,6 +79,15 @@ def assess_in(context: SchedulingContext, ticket: Ticket, room: Room) -> Assessm
         return Assessment(None, shortfall.reason, shortfall)
     kept = _quota_kept(context, ticket, room)
     return Assessment(refusal=kept) if kept else Assessment(room)
+
+
+def cleared_room(context: SchedulingContext, ticket: Ticket, slots: tuple[Slot, ...]) -> Room | None:
+    """Meanwhile a node may have been quarantined, or kept for a victim that failed before it was stopped."""
+    job, routes, ledger = ticket.job, context.routes(ticket), context.state.ledger
+    refusals = (ledger.nodes[slot.node].refusal(job.spec, job.id, context.now_ms) for slot in slots)
+    if not routes or not ledger.are_free(job.id, job.spec.claim, slots) or any(refusals):
+        return None
+    return assess_in(context, ticket, Room(slots, routes[0])).room
 
 
 def without_route(context: SchedulingContext, job: Job) -> Reason:
@@ -160,7 +170,11 @@ def _quota_kept(context: SchedulingContext, ticket: Ticket, room: Room) -> Quota
     job, entitlements, key = ticket.job, context.entitlements, context.order.key
     for scope in entitlements.scopes(job.team, job.priority, job.submitter) if context.first_short else ():
         first = context.queue.tickets.get(context.first_short.get(scope, ""))
-        if first is None or key(first) >= key(ticket) or (relief := _relief(context, first)) is None:
+        if first is None or key(first) >= key(ticket):
+            continue
+        if (moment := (first, context.undo_log.version)) not in context.reliefs:
+            context.reliefs[moment] = _relief(context, first)
+        if (relief := context.reliefs[moment]) is None:
             continue
         holding, lack = context.holding(job, context.admission(job, room, "")), relief.shortfall
         if (
@@ -174,19 +188,13 @@ def _quota_kept(context: SchedulingContext, ticket: Ticket, room: Room) -> Quota
 
 def _relief(context: SchedulingContext, ticket: Ticket) -> Relief | None:
     """None for a job that would then still lack room: until it is first by age, it keeps no quota."""
-
-    def find() -> Relief | None:
-        for route in context.routes(ticket)[:1]:
-            lack = shortfall(context, ticket, route)
-            relief = lack and first_relief(context.entitlements, ticket.job.team, lack)
-            if relief and fits_when_idle(context.state.ledger, ticket.job.spec, route.pools):
-                with context.undo_log.aside():
-                    for job in relief.jobs:
-                        context.undo_log.release(job)
-                    if context.order.is_first_by_age(ticket.lane.line) or context.room(ticket, route):
-                        return relief
-        return None
-
-    if (moment := (ticket, context.undo_log.version)) not in context.memo:
-        context.memo[moment] = find()
-    return cast("Relief | None", context.memo[moment])
+    for route in context.routes(ticket)[:1]:
+        lack = shortfall(context, ticket, route)
+        relief = lack and first_relief(context.entitlements, ticket.job.team, lack)
+        if relief and fits_when_idle(context.state.ledger, ticket.job.spec, route.pools):
+            with context.undo_log.aside():
+                for job in relief.jobs:
+                    context.undo_log.release(job)
+                if context.order.is_first_by_age(ticket.lane.line) or context.room(ticket, route):
+                    return relief
+    return None

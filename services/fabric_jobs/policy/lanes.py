@@ -21,9 +21,8 @@ _FEW = 8
 class JobClass(NamedTuple):
     name: str
     rank: int
-    preempts: bool = True
     has_quota: bool = True
-    """Without any, its jobs need no team, and count as guaranteed."""
+    """Without any, its jobs need no team, count as guaranteed, and preempt nothing."""
 
 
 class Urgency(Enum):

@@ -53,8 +53,6 @@ class Order:
         self._keys: dict[str, dict[Ticket, Key]] = defaultdict(dict)
         """By team."""
         self._expected_ms: dict[Lane, float] = {}
-        self._handicaps_ms: dict[Lane, float] = {}
-        self._setbacks_ms: dict[str, float] = {}
 
     @staticmethod
     def place_ms(job: Job, urgency: Urgency, policy: Policy) -> int:
@@ -78,7 +76,6 @@ class Order:
     def reconsider(self, team: str) -> None:
         """The team has just come to hold more."""
         self._keys.pop(team, None)
-        self._setbacks_ms.clear()
         self._shares.recount(team)
 
     def rule(self, ticket: Ticket) -> str:
@@ -168,9 +165,7 @@ class Learnt(Order):
         return self._score_by_age(ticket) <= 0
 
     def setback(self, team: str) -> float:
-        if team not in self._setbacks_ms:
-            self._setbacks_ms[team] = self._setback_ms(self._shares.ratio(team))
-        return self._setbacks_ms[team]
+        return self._setback_ms(self._shares.ratio(team))
 
     @property
     def backfill_margin(self) -> float | None:
@@ -202,6 +197,10 @@ class Learnt(Order):
                 - settings.gang_head_start_ms * lane.is_gang
             )
         return self._handicaps_ms[lane]
+
+    @cached_property
+    def _handicaps_ms(self) -> dict[Lane, float]:
+        return {}
 
 
 class ByTimeout(Order):

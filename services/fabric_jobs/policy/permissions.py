@@ -9,13 +9,13 @@ from fabric_jobs.capacity.node_state import NodeState
 from fabric_jobs.capacity.shape_fit import fit_by_shape
 from fabric_jobs.capacity.topology import most_per_node
 from fabric_jobs.policy.entitlements import GPU_HOUR, UNLISTED_TEAM, Entitlements, stated
-from fabric_jobs.state.usage import Amounts, Usage, amount_of, amounts_for
+from fabric_jobs.state.usage import Amounts, Usage, amount_of, amounts_for, on_model
 from fabric_schemas.claim import WHOLE_GPU
 from fabric_schemas.config import Config
 from fabric_schemas.config.teams import Quota
 from fabric_schemas.node import Node
 from fabric_schemas.problems import Problem
-from fabric_schemas.reasons.admission import CPU, GPU, MEMORY, bare_amount, gpus_of, model_of, named_amount
+from fabric_schemas.reasons.admission import CPU, GPU, MEMORY, bare_amount, gpus_of, named_amount
 from fabric_schemas.spec import JobSpec
 from fabric_schemas.units import format_duration
 
@@ -23,7 +23,7 @@ from fabric_schemas.units import format_duration
 def never_allowed(config: Config, team: str, spec: JobSpec, submitter: str | None) -> list[Problem]:
     """What the operator's file alone rules out. Of several GPU models, one that is allowed will do."""
     least = amounts_for(spec)
-    choices = [_on_model(least, model, least[GPU]) for model in spec.claim.gpu_models] or [least]
+    choices = [on_model(least, model, least[GPU]) for model in spec.claim.gpu_models] or [least]
     excesses = (list(_excesses(config, team, submitter, spec, amounts)) for amounts in choices)
     return [*_class_problems(config, spec), *min(excesses, key=len)]
 
@@ -48,7 +48,7 @@ class IdleFleet:
                 continue
             amounts = asked = amounts_for(spec)
             if shape_fit.cards:
-                amounts = _on_model(
+                amounts = on_model(
                     asked, idle.node.gpus[min(shape_fit.grants)].model, shape_fit.least_milli * spec.replicas
                 )
             note = " once its slices are rounded up" if amounts[GPU] > asked[GPU] else ""
@@ -116,11 +116,6 @@ def _class_problems(config: Config, spec: JobSpec) -> Iterator[Problem]:
         most, asked = format_duration(chosen.max_timeout_ms), format_duration(spec.timeout_ms)
         message = f"priority {spec.priority} allows a timeout of at most {most}, not {asked}: shorten it"
         yield Problem(code="class_timeout", message=message)
-
-
-def _on_model(amounts: Amounts, model: str, gpu_milli: int) -> Amounts:
-    plain = {resource: amount for resource, amount in amounts.items() if not model_of(resource)}
-    return plain | {GPU: gpu_milli, gpus_of(model): gpu_milli}
 
 
 def _excesses(

@@ -28,7 +28,7 @@ class Clearing(NamedTuple):
 def could_preempt(context: SchedulingContext, ticket: Ticket) -> bool:
     """A quick look, which errs on the side of yes."""
     job_class = ticket.lane.line.job_class
-    if not context.state.usage.preemptible or not job_class.preempts:
+    if not context.state.usage.preemptible or not job_class.has_quota:
         return False
     lowest = context.preemptible.lowest_rank
     return (

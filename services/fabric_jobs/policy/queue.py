@@ -1,11 +1,11 @@
 """The index of the waiting jobs."""
 
-from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from functools import lru_cache
 
 from fabric_jobs.policy.lanes import JobClass, Lane, Line, Ticket, Urgency, resized, size_of
 from fabric_jobs.policy.order import ORDERS
+from fabric_jobs.policy.shares import Backlog
 from fabric_jobs.state import State
 from fabric_jobs.state.fences import PROBE_TEAM
 from fabric_jobs.state.precedence import awaiting, never_starts, unfinished_before
@@ -21,7 +21,7 @@ from fabric_schemas.reasons.admission import AwaitingJobs
 from fabric_schemas.reasons.sweeps import SweepAtLimit
 from fabric_schemas.records import Job, Stage
 
-SYSTEM = JobClass("system", rank=1001, preempts=False, has_quota=False)
+SYSTEM = JobClass("system", rank=1001, has_quota=False)
 """Of Fabric's own jobs. They have no quota, or a fleet that is all promised could never be probed."""
 WAITING = (Stage.QUEUED, Stage.NEEDS_MACHINES)
 REFILING_EVENTS = frozenset(
@@ -67,13 +67,7 @@ class Queue:
     def _build(self, now_ms: int) -> None:
         self.tickets: dict[str, Ticket] = {}
         self.lines: dict[Line, dict[Hashable, Lane]] = {}
-        self.load_milli: Counter[str] = Counter()
-        """By team."""
-        self.submitters: dict[str, Counter[str | None]] = defaultdict(Counter)
-        """By team, how many jobs each has waiting."""
-        self.class_load_milli: Counter[tuple[str, str]] = Counter()
-        self.class_jobs: Counter[tuple[str, str]] = Counter()
-        """Both by team and class."""
+        self.backlog = Backlog()
         self.timers = Timers()
         self._dependants: dict[str, dict[str, None]] = {}
         self._turns = Turns()
@@ -152,7 +146,7 @@ class Queue:
             self.lines.setdefault(lane.line, {})[lane.key] = lane
         lane.add(ticket)
         ticket.counted_milli = load_of(amounts_for(job.spec))
-        self._count(ticket, 1)
+        self.backlog.count(ticket, 1)
         self.timers.set(job.id, until_ms)
 
     def _remove(self, job: Job) -> None:
@@ -161,23 +155,11 @@ class Queue:
             return
         lane = ticket.lane
         lane.remove(ticket)
-        self._count(ticket, -1)
+        self.backlog.count(ticket, -1)
         if not lane.tickets:
             del self.lines[lane.line][lane.key]
             if not self.lines[lane.line]:
                 del self.lines[lane.line]
-
-    def _count(self, ticket: Ticket, sign: int) -> None:
-        job, load_milli = ticket.job, sign * ticket.counted_milli
-        in_class, submitters = (job.team, ticket.lane.line.job_class.name), self.submitters[job.team]
-        self.load_milli[job.team] += load_milli
-        self.class_load_milli[in_class] += load_milli
-        self.class_jobs[in_class] += sign
-        submitters[job.submitter] += sign
-        if not submitters[job.submitter]:
-            del submitters[job.submitter]
-        if not submitters:
-            del self.submitters[job.team], self.load_milli[job.team]
 
     def _urgency(self, job: Job, now_ms: int) -> tuple[Urgency, int | None]:
         """And when that may next change."""

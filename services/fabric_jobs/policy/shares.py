@@ -1,12 +1,11 @@
 """Fair share: what each team and submitter has used of late, against what is theirs."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
-from typing import Protocol
 
 from fabric_jobs.policy.entitlements import Account, Entitlements
 from fabric_jobs.policy.lanes import Line, Ticket
@@ -16,13 +15,26 @@ _LEAST_USE = 0.01
 """As a part of the fleet. While all teams together have used less, nobody has had too much."""
 
 
-class Backlog(Protocol):
-    """What waits, as the queue counts it."""
+class Backlog:
+    """What waits: by team, and by team and class."""
 
-    load_milli: Counter[str]
-    submitters: dict[str, Counter[str | None]]
-    class_load_milli: Counter[tuple[str, str]]
-    class_jobs: Counter[tuple[str, str]]
+    def __init__(self) -> None:
+        self.load_milli: Counter[str] = Counter()
+        self.submitters: dict[str, Counter[str | None]] = defaultdict(Counter)
+        self.class_load_milli: Counter[tuple[str, str]] = Counter()
+        self.class_jobs: Counter[tuple[str, str]] = Counter()
+
+    def count(self, ticket: Ticket, sign: int) -> None:
+        job, load_milli = ticket.job, sign * ticket.counted_milli
+        in_class, submitters = (job.team, ticket.lane.line.job_class.name), self.submitters[job.team]
+        self.load_milli[job.team] += load_milli
+        self.class_load_milli[in_class] += load_milli
+        self.class_jobs[in_class] += sign
+        submitters[job.submitter] += sign
+        if not submitters[job.submitter]:
+            del submitters[job.submitter]
+        if not submitters:
+            del self.submitters[job.team], self.load_milli[job.team]
 
 
 @dataclass(slots=True)

@@ -69,6 +69,12 @@ def amounts_for(spec: JobSpec, ledger: Ledger | None = None, slots: Sequence[Slo
     return amounts
 
 
+def on_model(amounts: Amounts, model: str, gpu_milli: int) -> Amounts:
+    """With this much of one model in place of its GPUs."""
+    plain = {resource: amount for resource, amount in amounts.items() if not model_of(resource)}
+    return plain | {GPU: gpu_milli, gpus_of(model): gpu_milli}
+
+
 def unadmitted_amounts(use: UnadmittedUse) -> Amounts:
     by_product = {gpus_of(product): milli for product, milli in use.gpu_milli.items() if product}
     return by_product | {GPU: sum(use.gpu_milli.values())}
