@@ -52,6 +52,20 @@ def test_the_one_job_that_fits_is_found_at_any_depth_in_a_few_steps(monkeypatch)
     assert len(assessed) < 40
 
 
+def test_the_cancel_of_a_run_costs_no_look_at_the_queue_until_the_run_exits(monkeypatch):
+    fleet, assessed = Scenario(node(cpu=8)), []
+    fleet.submit("stubborn", cpu=8)
+    fleet.submit("next", cpu=8)
+    fleet.execution.behaviours["stubborn"].stop_ms = 10_000
+    assess = gates.assess
+    monkeypatch.setattr(gates, "assess", lambda *args: assessed.append(args) or assess(*args))
+    fleet.cancel("stubborn")
+    fleet.advance(9999)
+    assert (fleet.running(), assessed) == ({"stubborn"}, [])
+    fleet.advance(1)
+    assert fleet.running() == {"next"}
+
+
 def test_a_smaller_job_that_fits_in_the_guarantee_goes_before_other_teams():
     teams = {"vision": {"guaranteed": {"cpu": 4}}, "speech": {}}
     fleet = Scenario(node(cpu=8), config={"teams": teams})

@@ -114,7 +114,9 @@ class AdmissionRules:
             return moved_room or (job.spec.preemptible and self._may_be_wanted(job))
         if isinstance(event, jobs.Admitted):
             return not event.room
-        if isinstance(event, _CHANGE_NOTHING_WAITED_FOR):
+        # A run that is cancelled holds all that it did, until it exits.
+        is_stopping = isinstance(event, jobs.CancelRequested) and event.job in state.in_stage[Stage.PLACED]
+        if is_stopping or isinstance(event, _CHANGE_NOTHING_WAITED_FOR):
             return len(moved) > 1
         return type(event) in REFILING_EVENTS or type(event) is Extended
 
