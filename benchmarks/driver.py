@@ -11,6 +11,7 @@ import nats
 from pydantic_core import from_json, to_json
 
 from fabric_schemas import subjects
+from tests.support.waiting import round_trip
 
 IN_FLIGHT = 500
 PATIENCE_S = 120
@@ -60,7 +61,7 @@ class Driver:
             self._changed.set()
 
         subscription = await self.client.subscribe(f"fabric.events.*.*.{service}", cb=receive)
-        await self.client.flush()
+        await round_trip(self.client)
         try:
             yield
         finally:

@@ -10,6 +10,7 @@ import pytest
 from fabric_jobs.operations.nats_config import SERVICES
 from tests.support.servers import Nats
 from tests.support.system import fabctl
+from tests.support.waiting import round_trip
 
 TEAMS = ("vision", "speech")
 
@@ -40,8 +41,7 @@ class User:
     async def may(self, action, subject):
         before = len(self.refusals)
         await getattr(self.connection, action)(subject)
-        for _ in range(2):
-            await self.connection.flush()
+        await round_trip(self.connection)
         return not any("permissions violation" in refusal for refusal in self.refusals[before:])
 
     async def allowed(self, action, subjects):

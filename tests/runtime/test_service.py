@@ -13,7 +13,7 @@ from fabric_schemas.events.jobs import Accepted, CancelRequested, Submitted
 from fabric_schemas.problems import Problem
 from fabric_schemas.records import Phase
 from tests.support.builders import spec
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, round_trip
 
 
 @pytest.fixture
@@ -142,7 +142,7 @@ async def test_a_question_is_answered_or_fails_by_name(settings):
         with pytest.raises(Unanswered, match="the executor is not running"):
             await gateway.ask("executor", "shout", Problem(code="c", message="m"), Problem)
         async with executor.answering("shout", Problem, shout):
-            await executor.bus.client.flush()
+            await round_trip(executor.bus.client)
             answer = await gateway.ask("executor", "shout", Problem(code="c", message="m"), Problem)
             assert answer.message == "M"
             with pytest.raises(Unanswered, match="IndexError"):

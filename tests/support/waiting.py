@@ -29,3 +29,9 @@ async def eventually(condition, what="", timeout_s=60.0):
         if time.monotonic() > deadline:
             raise AssertionError(f"waited {timeout_s:g}s for {what or condition}; last saw {value!r}")
         await asyncio.sleep(POLL_S)
+
+
+async def round_trip(client):
+    """Until NATS has taken in all that was sent. nats-py may send its first ping ahead of what it buffers."""
+    for _ in range(2):
+        await client.flush()
