@@ -1,3 +1,4 @@
+import asyncio
 import subprocess
 import sys
 
@@ -8,13 +9,15 @@ POD = ("vision", "pod")
 
 
 class Kubelet:
-    def __init__(self, text):
-        self.text, self.streams = text, 0
+    def __init__(self, text, chunk_bytes=10_000):
+        self.text, self.chunk_bytes, self.streams = text, chunk_bytes, 0
 
     async def stream(self, path, params):
         self.streams += 1
-        for start in range(0, len(self.text), 10_000):
-            yield self.text[start : start + 10_000]
+        for start in range(0, len(self.text), self.chunk_bytes):
+            yield self.text[start : start + self.chunk_bytes]
+            for _ in range(5):  # so that the reader sees each chunk alone
+                await asyncio.sleep(0)
 
 
 async def test_a_reader_costs_one_stream_however_long_the_log():
@@ -26,6 +29,13 @@ async def test_a_reader_costs_one_stream_however_long_the_log():
         read += piece
 
     assert (read, kubelet.streams) == (kubelet.text[15_001:], 1)
+
+
+async def test_a_read_from_the_end_of_a_chunk_waits_for_the_next():
+    """The kubelet sends line by line, so that is where every `--tail` starts."""
+    logs = PodLogs(Kubelet(b"one\ntwo\nsix\n", chunk_bytes=4))
+    assert [(await logs.read(POD, offset)).data for offset in (12, 8, 4)] == [b"", b"six\n", b"two\n"]
+    logs.close()
 
 
 def test_logs_follows_a_pod_into_the_store_without_a_gap(site, tmp_path):

@@ -6,7 +6,6 @@ import contextlib
 from fabric_jobs.executor.kubernetes.pod.layout import APPLICATION
 from fabric_jobs.kube import KubeClient, KubeError
 from fabric_jobs.kube.objects import PODS, Key
-from fabric_jobs.runtime.tasks import wait_for
 from fabric_schemas.questions import LOG_PIECE_BYTES, LogAnswer
 from fabric_schemas.tail import TailFinder
 
@@ -15,6 +14,8 @@ IDLE_S = 30.0
 FIRST_BYTES_S = 3.0
 MORE_BYTES_S = 0.25
 """An empty answer means "nothing more for now", so it is not given while bytes may be in flight."""
+LONGEST_SKIP_S = 8.0
+"""Less than the gateway waits for an answer."""
 
 
 class _Stream:
@@ -29,9 +30,12 @@ class _Stream:
         self.task.add_done_callback(lambda _: self._has_news.set())
 
     async def take(self) -> bytes:
-        if not self._buffer and not self.task.done():
-            self._has_news.clear()
-            await wait_for(self._has_news, self._patience_s)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(LONGEST_SKIP_S):
+                while not self._buffer and not self.task.done():
+                    self._has_news.clear()
+                    async with asyncio.timeout(self._patience_s):
+                        await self._has_news.wait()
         self._patience_s = MORE_BYTES_S
         piece = bytes(self._buffer[:LOG_PIECE_BYTES])
         del self._buffer[:LOG_PIECE_BYTES]
@@ -48,8 +52,8 @@ class _Stream:
                 async for chunk in chunks:
                     self._buffer += chunk[skip:]
                     skip = max(0, skip - len(chunk))
-                    if not skip:
-                        self._has_news.set()
+                    self._patience_s = FIRST_BYTES_S if skip else MORE_BYTES_S
+                    self._has_news.set()
                     while len(self._buffer) >= LOG_PIECE_BYTES:
                         self._has_room.clear()
                         await self._has_room.wait()
